@@ -168,6 +168,12 @@ def _refuse_clashes(runs: pd.DataFrame) -> None:
             f"{model} on {features} has {len(twins)} runs of split {split} that differ in {differing}, which cannot "
             "be pooled. Keep one of them, or give each its own value in the column `variant`."
         )
+    if len(distinct) < len(runs):
+        features, model, split, _ = runs[place][runs.duplicated(place)].iloc[0]
+        warn(
+            f"{model} on {features} has several scores for one split ({split}) and seed. Such repeats are averaged. "
+            "If they are different experiments, tell them apart in the column `dataset` or `variant`."
+        )
 
 
 def _final_runs(runs: pd.DataFrame) -> pd.DataFrame:

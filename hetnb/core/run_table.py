@@ -8,6 +8,7 @@ __all__ = ['FORMAT', 'SCORES', 'OTHER_SCORE', 'EXPERIMENT', 'DTYPES', 'COLUMNS',
 
 # %% ../../nbs/core/10_run_table.ipynb #65ba6f53
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import pandas as pd
 
 from .errors import HetnbError, warn
 from .files import check_format, write_text
+from .tabular import as_numbers, as_text, column_key, decimal_mark, is_missing, read_cells
 
 # %% ../../nbs/core/10_run_table.ipynb #bae1fa0a
 FORMAT = 1
@@ -47,6 +49,12 @@ def class_columns(runs: pd.DataFrame) -> list[str]:
     return [name for name in runs.columns if str(name).startswith("f1_")]
 
 
+def _refuse(wrong: pd.Series, values: pd.Series, source: str, remedy: str) -> None:
+    if wrong.any():
+        row = wrong.argmax()
+        raise HetnbError(f"{source}, row {values.index[row]}: {values.name} is {str(values.iloc[row])!r}. {remedy}")
+
+
 def _typed(values: pd.Series, dtype: str, source: str) -> pd.Series:
     if dtype == "str":
         return values.astype(object).where(values.notna(), "").astype(str)
@@ -57,27 +65,19 @@ def _typed(values: pd.Series, dtype: str, source: str) -> pd.Series:
         values = values.astype(object).map(lambda value: words.get(str(value).lower(), value))
     numbers = pd.to_numeric(values, errors="coerce").astype("float64")
     allowed = {"float64": numbers.abs() < float("inf"), "Int64": numbers % 1 == 0, "boolean": numbers.isin([0, 1])}
-    wrong = values.notna() & ~allowed[dtype]
-    if wrong.any():
-        kind = {"float64": "a number", "Int64": "a whole number", "boolean": "true or false"}[dtype]
-        row = wrong.argmax()
-        raise HetnbError(f"{source}, row {row + 1}: {values.name} is {str(values.iloc[row])!r}. It must be {kind}.")
+    kind = {"float64": "a number", "Int64": "a whole number", "boolean": "true or false"}[dtype]
+    _refuse(values.notna() & ~allowed[dtype], values, source, f"It must be {kind}.")
     return numbers.astype(dtype)
 
 
 def _fractions(scores: pd.Series, source: str) -> pd.Series:
-    outside = (scores < 0) | (scores > 100)
-    if outside.any():
-        row = outside.argmax()
-        raise HetnbError(
-            f"{source}, row {row + 1}: {scores.name} is {scores.iloc[row]:g}. Give scores as fractions or in percent."
-        )
+    _refuse((scores < 0) | (scores > 100), scores, source, "Give scores as fractions or in percent.")
     if not (scores > 1).any():
         return scores
     small = (scores > 0) & (scores <= 1)
     if small.any():
         warn(
-            f"{source}: {scores.name} is read as percent, so {scores[small].iloc[0]:g} in row {small.argmax() + 1} "
+            f"{source}: {scores.name} is read as percent, so {scores[small].iloc[0]:g} in row {small.idxmax()} "
             "is at most 1%. If that is a fraction, give the whole column in one unit."
         )
     return scores / 100
@@ -93,13 +93,15 @@ def as_runs(table: pd.DataFrame, source: str = "The table of runs") -> pd.DataFr
         raise HetnbError(f"{source} has no column for {' or for '.join(absent)}. Rename one of its columns: {found}.")
     others = [name for name in table.columns if name not in DTYPES]
     scores = [*SCORES, "val_macro_f1", "val_score", *class_columns(table), *({OTHER_SCORE} & set(others))]
-    full = table.reset_index(drop=True).reindex(columns=[*COLUMNS, *others])
+    full = table.reindex(columns=[*COLUMNS, *others])
     columns = dict(full.items())
     for name, dtype in (DTYPES | dict.fromkeys(scores, "float64")).items():
         columns[name] = _typed(columns[name], dtype, source)
     columns |= {name: _fractions(columns[name], source) for name in scores}
     columns["stage"] = columns["stage"].replace("", "final")
-    return pd.DataFrame(columns)
+    for name in ("features", "model"):
+        _refuse(columns[name] == "", columns[name], source, "Name it on every row.")
+    return pd.DataFrame(columns).reset_index(drop=True)
 
 # %% ../../nbs/core/10_run_table.ipynb #59a37e32
 def spreadsheet_text(value: Any) -> Any:
@@ -118,12 +120,82 @@ def write_runs_csv(runs: pd.DataFrame, path: str | Path) -> None:
     write_text(path, table.assign(format=FORMAT).to_csv(index=False, lineterminator="\n"))
 
 
+def _stored(table: pd.DataFrame, source: str) -> pd.DataFrame:
+    formats = table.pop("format")
+    _refuse(is_missing(formats), formats, source, "The row was cut short. Delete it, or restore the file.")
+    check_format(source, max(_typed(formats, "Int64", source), default=FORMAT), FORMAT)
+    unquoted = {name: column.str.removeprefix("'") for name, column in table.items() if column.dtype.kind == "O"}
+    return as_runs(table.assign(**unquoted), source)
+
+# %% ../../nbs/core/10_run_table.ipynb #ee5f5050
+_ALIASES = {
+    "dataset": ("graph", "data"),
+    "features": ("feature", "encoder", "embedding", "embeddings"),
+    "model": ("architecture", "gnn"),
+    "split": ("fold", "split_id"),
+    "macro_f1": ("f1_macro",),
+    "accuracy": ("acc",),
+    "balanced_accuracy": ("balanced_acc",),
+    "roc_auc": ("auc", "auroc"),
+    OTHER_SCORE: ("f1", "f1_score", "value"),
+    "val_score": ("val_acc", "val_accuracy", "val_f1"),
+    "micro_f1": ("f1_micro",),  # not the F1 of a class called "micro"
+    "weighted_f1": ("f1_weighted",),
+}
+
+
+def _our_headings(table: pd.DataFrame) -> pd.DataFrame:
+    own = {column_key(name): name for name in [*COLUMNS, *_ALIASES]}
+    aliases = {column_key(alias): name for name, its in _ALIASES.items() for alias in its}
+    for spellings, prefix in [(own, ""), (own, "test"), (aliases, ""), (aliases, "test")]:
+        for heading in table.columns:
+            name = spellings.get(column_key(heading).removeprefix(prefix))
+            if name and name not in table:
+                table = table.rename(columns={heading: name})
+    return table
+
+
+def _with_numbers(table: pd.DataFrame, source: str) -> pd.DataFrame:
+    "`table` with floats in each column that holds nothing else, apart from the columns of names."
+    decimal, columns = decimal_mark(table), {}
+    for name, cells in table.items():
+        columns[name] = as_text(cells)
+        if DTYPES.get(name) != "str":
+            numbers = as_numbers(cells, source, decimal)
+            words = numbers.isna() & ~is_missing(cells)
+            columns[name] = columns[name].astype(object).where(words, numbers) if words.any() else numbers
+    return pd.DataFrame(columns)
+
+
+def _numbered_splits(table: pd.DataFrame, source: str) -> pd.Series | int:
+    if "split" not in table:
+        warn(f"{source} has no column `split`, so its scores count as those of one split. Add it if they are not.")
+        return 0
+    names = as_text(table.split)
+    parts = names.str.lower().isin(["", "train", "val", "valid", "validation", "test"])
+    _refuse(parts, names, source, "It must say which of the splits was used: 0, 1, 2 and so on.")
+    return table.split if table.split.dtype.kind == "f" else names.rank(method="dense") - 1
+
+
 def read_runs_csv(path: str | Path) -> pd.DataFrame:
-    "Read a `runs.csv`, or scores from other code."
-    table = pd.read_csv(path, dtype=str, keep_default_na=False)
-    if "format" in table:
-        check_format(
-            path, int(_typed(table.pop("format"), "Int64", str(path)).fillna(0).max() if len(table) else 0), FORMAT
-        )
-        table = table.apply(lambda column: column.str.removeprefix("'"))
-    return as_runs(table, str(path))
+    "Read a `runs.csv`, or a table of scores with the columns `features`, `model`, `split` and a score."
+    source = str(path)
+    with suppress(OSError, ValueError):  # the tolerant reader says what is wrong
+        if tuple(pd.read_csv(path, nrows=0).columns[: len(COLUMNS)]) == COLUMNS:
+            verbatim = pd.read_csv(path, dtype=str, keep_default_na=False)
+            if "format" in verbatim:
+                return _stored(verbatim, source)
+    table = read_cells(path, [*COLUMNS, OTHER_SCORE, *(alias for its in _ALIASES.values() for alias in its)])
+    table = table.rename(columns=lambda name: "format" if column_key(name) == "format" else name)
+    ours = "format" in table and "graphhash" in map(column_key, table.columns)
+    classes = class_columns(table) if ours else []
+    table = _with_numbers(_our_headings(table.drop(columns=classes)).join(table[classes]), source)
+    if ours:
+        return _stored(table, source)
+    if table.empty:
+        raise HetnbError(f"{source} has headings but no scores. Check that it was saved in full.")
+    if "precision" in table and table.precision.str.contains(r"\d[.,]\d").any():
+        table = table.rename(columns={"precision": "precision_score"})  # the measure, not the arithmetic
+    if {"features", "model"} <= set(table):
+        table = table.assign(split=_numbered_splits(table, source))
+    return as_runs(table, source)
