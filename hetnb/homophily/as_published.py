@@ -85,8 +85,8 @@ def _h_cf(view: View) -> float:
     require(sources[-1] < len(arcs), "this convention needs at least as many arcs as nodes")
     residuals = Residuals(view)
     residuals.need_spread(view.compared)
-    apart, near = 2 * residuals.norms[sources].sum(), residuals.squares(*arcs.T)
-    return float((apart - near[sources].sum()) / max(apart, near.sum()))
+    apart, near = 2 * residuals.norms, residuals.squares(*arcs.T)  # one per node, one per arc
+    return float((apart[sources] - near[sources]).sum() / max(apart[view.labelled].sum(), near.sum()))
 
 # %% ../../nbs/homophily/07_as_published.ipynb #78f00132
 def _h_f(view: View) -> float:
