@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hetnb.core.errors import HetnbError, HetnbWarning
+from hetnb.core.files import NewerFormatError, resource
+from hetnb.core.run_table import read_runs_csv, write_runs_csv
+from hetnb.data.catalog import TRIHOM_GRAPHS
+from hetnb.data.npz import save_npz
+from hetnb.data.synthetic import csbm3h
+from hetnb.trihom import work
+from hetnb.trihom.render import render
+from hetnb.trihom.results import CONVENTIONS, Results
+from hetnb.trihom.study import MODELS, Study, dial_values, read_stored, run_files, store
+from hetnb.trihom.tables import lead_sentences, paired_rows, study_tables
+
+
+def made_up_study(folder, predictor="J_aware"):
+    """The paper's Table 3 as the metrics, and made-up scores that follow `predictor`."""
+    metrics = pd.read_csv(resource("published", "trihom_metrics.csv"))
+    metrics["dataset"] = [name for name, _ in TRIHOM_GRAPHS]
+    metrics = metrics.assign(graph_hash="0", features="native", nodes=100, edges=200, classes=3, width=8)
+    store(folder / "real" / "metrics.csv", pd.concat([metrics.assign(convention=one) for one in CONVENTIONS]))
+    runs = metrics[["dataset", "graph_hash", "features", predictor]].merge(
+        pd.DataFrame([(model, split) for model in MODELS for split in range(2)], columns=["model", "split"]),
+        how="cross",
+    )
+    score = 0.3 + 0.5 * runs.pop(predictor) + np.random.default_rng(0).normal(0, 0.02, len(runs))
+    binary = runs.dataset.str.startswith("twitch")
+    runs = runs.assign(metric=np.where(binary, "roc_auc", "accuracy"), preset="trihom")
+    runs = runs.assign(accuracy=score.mask(binary, 0.99), roc_auc=score.where(binary))
+    write_runs_csv(runs, folder / "real" / "runs.csv")
+    return Study(folder, splits=2)
+
+
+@pytest.mark.parametrize(("predictor", "verdict"), [("J_aware", "Tri-Hom leads"), ("h_S", "Tri-Hom does not lead")])
+def test_the_verdict_follows_the_scores(tmp_path, predictor, verdict):
+    sentences = lead_sentences(Results(made_up_study(tmp_path, predictor)))
+    assert len(sentences) == 4 and all(verdict in line and f"is {predictor}'s" in line for line in sentences)
+
+
+def test_twitch_counts_once_and_is_scored_by_roc_auc(tmp_path):
+    results = Results(made_up_study(tmp_path))
+    metrics, scores = paired_rows(results, "definition", twitch_once=True)
+    assert len(metrics) == len(scores) == 25
+    assert scores.GCN["twitch"] == pytest.approx(0.3 + 0.5 * metrics.J_aware["twitch"], abs=0.02)
+
+
+def test_unfinished_splits_are_left_out_and_stated(tmp_path):
+    study, path = made_up_study(tmp_path), tmp_path / "real" / "runs.csv"
+    runs = read_runs_csv(path)
+    lost = (runs.model == "res_gat") & ((runs.dataset == "actor") | (runs.dataset == "cora") & (runs.split == 1))
+    write_runs_csv(runs[~lost], path)
+    results = Results(study)
+    tables, missing = study_tables(results), " ".join(results.missing())
+    assert "cora (1)" in missing and "no finished split: actor" in missing
+    assert tables["table4_scores"].splits["cora"] == 1 and (tables["table1_pearson_definition"].n == 30).all()
+    assert (tables["table3_agreement"].matched == "19 of 19").all()
+
+
+def test_runs_of_two_protocols_are_never_pooled(tmp_path):
+    study, path = made_up_study(tmp_path), tmp_path / "real" / "runs.csv"
+    runs = read_runs_csv(path)
+    write_runs_csv(runs.assign(variant=np.where(runs.dataset == "cora", "epochs=5", "")), path)
+    with pytest.raises(HetnbError, match="differ in variant"):
+        Results(study).missing()
+
+
+def encoder_runs(folder, dataset="sample", graph_hash="0"):
+    means = {"tfidf@pca=2": (0.2, 0.5), "tfidf@pca=4": (0.4, 0.6), "tfidf@pca=8": (0.6, 0.7)}
+    rows = [
+        (features, model, split, score + split / 10, "")
+        for features, scores in means.items()
+        for model, score in zip(("mlp", "gcn"), scores, strict=True)
+        for split in range(2)
+    ]
+    extras = [("tfidf@pca=2", "sage", 0, 0.99, ""), ("tfidf@pca=2", "gcn", 0, 0.01, "control=rewired")]
+    runs = pd.DataFrame(rows[:-1] + extras, columns=["features", "model", "split", "macro_f1", "variant"])
+    write_runs_csv(runs.assign(dataset=dataset, graph_hash=graph_hash), folder / "runs.csv")
+    return Study(folder, encoder_runs=run_files(str(folder)))
+
+
+def test_encoders_are_compared_on_shared_models_and_splits(tmp_path):
+    rows = Results(encoder_runs(tmp_path)).encoders
+    assert np.allclose(rows.gain, [0.3, 0.2, 0.1]) and set(rows.gnns) == {"gcn"} and set(rows.splits) == {1}
+
+
+def test_encoders_on_a_graph_that_has_changed_are_not_measured(tmp_path):
+    study = encoder_runs(tmp_path)
+    with pytest.warns(HetnbWarning, match="that name now gives"):
+        work.measure_encoders(study)
+    assert "Encoders with runs but no metrics: sample+tfidf@pca=2" in render(study).summary
+
+
+def test_a_study_resumes_from_its_csv_files_and_refuses_other_settings(tmp_path, monkeypatch):
+    save_npz(csbm3h(0.9, 1, 0, nodes=60, classes=2), tmp_path / "pair.npz")
+    study = Study(tmp_path, (0.1, 0.9), (1.0,), (0.0,), nodes=60, seeds=1, graphs=(str(tmp_path / "pair.npz"),))
+    study = replace(study, splits=2, metrics="default", overrides={"epochs": 2, "hidden": 8})
+    work.run_study(study)
+    results, calls, train = Results(study), [], work._train
+    assert results.finished_points == set(study.points) and results.split_scores.shape == (2, 4)
+    assert set(results.real_runs.metric) == {"roc_auc"} and len(results.classes) == 2
+
+    monkeypatch.setattr(work, "_train", lambda *job: calls.append(job[-1]) or train(*job))
+    work.run_real(replace(study, splits=3))
+    assert calls == [0, 2]
+    before = (tmp_path / "synthetic" / "runs.csv").read_bytes()
+    with pytest.raises(HetnbError, match="differ in variant"):
+        work.run_synthetic(replace(study, overrides={"epochs": 3, "hidden": 8}))
+    assert (tmp_path / "synthetic" / "runs.csv").read_bytes() == before
+
+
+def test_mistakes_are_explained(tmp_path):
+    with pytest.raises(HetnbError, match="Did you mean 'synthetic'"):
+        work.run_study(Study(tmp_path), ["sinthetic"])
+    with pytest.raises(HetnbError, match="h_s must be"):
+        dial_values("h_s", "0.2;0.4", ())
+    with pytest.raises(HetnbError, match=r"no runs\.csv"):
+        run_files(str(tmp_path / "*"))
+    path = tmp_path / "metrics.csv"
+    path.write_text("a,b\n1,2\n")
+    with pytest.raises(HetnbError, match="Delete it"):
+        read_stored(path)
+    path.write_text("dataset,graph_hash,features,format\na,b,c,99\n")
+    with pytest.raises(NewerFormatError):
+        read_stored(path)
