@@ -11,6 +11,7 @@ import codecs
 import gzip
 import io
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -132,6 +133,6 @@ def open_text(path: str | Path) -> Iterator[IO[str]]:
 
 
 def read_text(path: str | Path) -> str:
-    "All of a user's text file, without the marks that joining files or DOS editors leave in it."
+    "All of a user's text file, accents composed, and without the marks that joining files or DOS editors leave in it."
     with open_text(path) as file:
-        return file.read().replace("\ufeff", "").removesuffix("\x1a")
+        return unicodedata.normalize("NFC", file.read().replace("\ufeff", "").removesuffix("\x1a"))

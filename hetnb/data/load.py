@@ -15,7 +15,7 @@ from ..core.errors import HetnbError, unknown_name, warn
 from ..core.graph import Graph
 from ..core.text import open_text
 from .catalog import CATALOG, catalog_name, load_named
-from .npz import read_npz
+from .npz import read_npz, warn_dropped
 from .pyg import from_pyg
 
 # %% ../../nbs/data/09_load.ipynb #7ea73b08
@@ -70,9 +70,8 @@ def _read(kind: str, data: Any, options: dict[str, Any]) -> Graph:
         case "a Graph":
             return data
     graph = read_npz(data) if kind == "an .npz file" else from_pyg(data)
-    dropped = [f"{graph.provenance[what]:,} {what}" for what in ("loops", "repeats") if graph.provenance.get(what)]
-    if dropped and graph.provenance.get("source") in ("PyG", getattr(data, "name", None)):
-        warn(f"Dropped from the edges of {graph.name}: {', '.join(dropped)}.")
+    if kind == "a PyG Data" or graph.provenance.get("source") == data.name:  # not a file that hetnb wrote
+        warn_dropped(graph, "The Data" if kind == "a PyG Data" else str(data))
     return graph
 
 

@@ -204,6 +204,7 @@ def _read_arxiv(folder: Path) -> Graph:
     with tempfile.TemporaryDirectory() as root, redirect_stdout(StringIO()):
         _stage(folder, Path(root), unzip=True)
         Path(root, "arxiv").rename(Path(root, "ogbn_arxiv"))
+        Path(root, "ogbn_arxiv", "processed").mkdir(exist_ok=True)
         parts, labels = NodePropPredDataset("ogbn-arxiv", root)[0]
     return make_graph(parts["edge_index"].T, labels[:, 0], splits="random", features=parts["node_feat"])
 

@@ -1,0 +1,133 @@
+import io
+import json
+import zipfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from hetnb.core.errors import HetnbError, HetnbWarning
+from hetnb.core.files import NewerFormatError
+from hetnb.core.graph import make_graph
+from hetnb.data.load import load
+from hetnb.data.npz import read_npz, save_npz
+
+PLAIN = {"node_labels": np.array([1, 1, 2, 2]), "edges": np.array([[0, 1], [2, 3], [1, 2]])}
+MASKS = dict(
+    zip(("train_masks", "val_masks", "test_masks"), np.eye(4, dtype=bool)[[[0, 1], [1, 2], [2, 3]]], strict=True)
+)
+
+
+def foreign(tmp_path, **arrays):
+    np.savez(tmp_path / "theirs.npz", **arrays)
+    return tmp_path / "theirs.npz"
+
+
+@pytest.mark.parametrize("features", [None, np.eye(4), sp.eye_array(4), sp.eye_array(4, 2**25)])
+def test_round_trip_loses_nothing(tmp_path, features):
+    graph = make_graph(
+        [[1, 0], [2, 2], [2, 3]],
+        [2, -1, 0, 0],
+        class_names=["é", "unused", "b"],
+        node_ids=["007", "7", "", "x y"],
+        splits="random",
+        name="words of mine",
+        kind="words",
+        text=["a\0", "", "line\nbreak", "\ud800"],
+        sentence_ids=[0, 0, 1, 1],
+        features=features,
+        provenance={"parser": {"version": 3}},
+    )
+    save_npz(graph, tmp_path / "g.npz")
+    copy = read_npz(tmp_path / "g.npz")
+    for key in ("fingerprint", "text_hash", "class_names", "node_ids", "name", "kind", "provenance"):
+        assert getattr(copy, key) == getattr(graph, key)
+    assert (copy.splits.hash, copy.splits.scheme) == (graph.splits.hash, "random")
+    assert type(copy.features) is type(graph.features)
+    assert features is None or abs(copy.features - graph.features).sum() == 0
+
+
+def test_other_tools_can_read_our_file(tmp_path):
+    save_npz(make_graph(PLAIN["edges"], PLAIN["node_labels"]), tmp_path / "g.npz", sp.eye_array(4))
+    with np.load(tmp_path / "g.npz", allow_pickle=False) as file:
+        shapes = {key: file[key].shape for key in file}
+    assert (shapes["node_features"], shapes["edges"], shapes["val_masks"]) == ((4, 4), (3, 2), (10, 4))
+
+
+def test_a_file_without_masks_gets_splits_and_its_stem(tmp_path):
+    graph = load(foreign(tmp_path, **PLAIN))
+    assert (graph.name, graph.splits.scheme, graph.class_names) == ("theirs", "stratified", ("1", "2"))
+
+
+def test_layouts_agree(tmp_path):
+    graph = read_npz(foreign(tmp_path, **PLAIN, **MASKS))
+    turned = {key.removesuffix("s"): mask.T.astype(np.uint8) for key, mask in MASKS.items()}
+    other = read_npz(foreign(tmp_path, y=np.eye(2)[[0, 0, 1, 1]], edge_index=PLAIN["edges"].T, **turned))
+    assert (other.fingerprint, other.splits.hash, len(other.splits)) == (graph.fingerprint, graph.splits.hash, 2)
+
+
+def test_csr_keys_and_an_unread_pickle(tmp_path):
+    matrix = sp.csr_array((np.ones(3), tuple(PLAIN["edges"].T)), shape=(4, 4))
+    parts = {f"{m}_{p}": getattr(matrix, p) for m in ("adj", "attr") for p in ("data", "indices", "indptr", "shape")}
+    graph = read_npz(foreign(tmp_path, labels=PLAIN["node_labels"], idx_to_node=np.array({0: "a"}), **parts))
+    assert graph.arcs.tolist() == [[0, 1], [1, 2], [2, 3]] and graph.features.nnz == 3
+    with pytest.raises(HetnbError, match="not a readable"):
+        read_npz(foreign(tmp_path, labels=PLAIN["node_labels"], **parts | {"attr_indices": np.array([0, 1, 99])}))
+
+
+def test_loops_and_repeats_are_reported(tmp_path):
+    with pytest.warns(HetnbWarning, match="1 loop and 2 repeats"):
+        graph = load(foreign(tmp_path, **PLAIN | {"edges": np.array([[0, 1], [0, 1], [0, 1], [2, 2]])}))
+    assert graph.num_edges == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"node_labels": np.array([{}, {}, {}, {}])}, "pickled"),
+        ({"node_labels": np.ones((4, 3))}, "not one-hot"),
+        ({"edges": np.array([[0, 9]])}, "row 0"),
+        ({"node_features": np.array([[0], [0], [np.nan], [0]])}, "row 2"),
+        ({"train_masks": MASKS["train_masks"]}, "val mask is missing"),
+        (MASKS | {"val_masks": MASKS["train_masks"]}, "row 0 is in more than one"),
+        (MASKS | {"val_masks": np.array([0, 3])}, "for each of the 4 nodes"),
+        ({"hetnb": np.frombuffer(b'{"format": 1}', np.uint8)}, "incomplete"),
+    ],
+)
+def test_bad_content_names_file_and_cause(tmp_path, change, message):
+    with pytest.raises(HetnbError, match=f"theirs.npz.*{message}"):
+        read_npz(foreign(tmp_path, **PLAIN | change))
+
+
+def test_wrong_keys_damage_and_newer_formats(tmp_path):
+    with pytest.raises(HetnbError, match="it has weights"):
+        read_npz(foreign(tmp_path, weights=np.ones(3)))
+    with pytest.raises(NewerFormatError):
+        read_npz(foreign(tmp_path, hetnb=np.frombuffer(json.dumps({"format": 99}).encode(), np.uint8)))
+    path = foreign(tmp_path, **PLAIN)
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(HetnbError, match="not a readable"):
+        read_npz(path)
+
+
+def test_a_header_that_claims_terabytes_is_refused(tmp_path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)})
+    path = foreign(tmp_path, **PLAIN)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("node_features.npy", header.getvalue())
+    with pytest.raises(HetnbError, match="too short for its shape"):
+        read_npz(path)
+
+
+def test_pyg_round_trip_and_mistakes():
+    from torch_geometric.data import Data, HeteroData
+
+    graph = make_graph([[0, 1], [2, 1]], [0, 1] * 5, features=np.eye(10))  # as many nodes as splits
+    copy = load(graph.to_pyg(directed=True))
+    assert (copy.fingerprint, copy.features_hash) == (graph.fingerprint, graph.features_hash)
+    assert copy.splits.hash == replace(graph.splits, scheme="given").hash
+    for data, message in [(Data(), "no `edge_index`"), (HeteroData(), "to_homogeneous"), ([1], "Cannot load a list")]:
+        with pytest.raises(HetnbError, match=message):
+            load(data)
