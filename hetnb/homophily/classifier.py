@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..core.graph import dense
+from ..core.graph import Matrix, dense
 from .view import View, require, row_normalised
 
 # %% ../../nbs/homophily/05_classifier.ipynb #0bc77006
@@ -24,6 +24,11 @@ def _draw(members: list[np.ndarray], rng: np.random.Generator) -> tuple[np.ndarr
     kept = [rng.permutation(nodes)[: max(2, round(SAMPLE / len(members))) if large else None] for nodes in members]
     cut = max(1, round(0.6 * sum(map(len, kept)) / len(members)))
     return np.concatenate([nodes[:cut] for nodes in kept]), np.concatenate([nodes[cut:] for nodes in kept])
+
+
+def _used_columns(rows: Matrix) -> np.ndarray:
+    "Dense, without the columns that a sparse sample leaves empty: they sway no classifier."
+    return dense(rows if isinstance(rows, np.ndarray) else rows[:, np.flatnonzero(np.bincount(rows.indices))])
 
 
 def graph_helps(view: View, classify: Classifier) -> float:
@@ -40,7 +45,7 @@ def graph_helps(view: View, classify: Classifier) -> float:
         train, test = _draw(members, rng)
         require(len(test), "too few labelled nodes to hold some out")
         nodes = np.concatenate([train, test])
-        for side, rows in enumerate([dense(averaging[nodes] @ x), dense(x[nodes])]):
+        for side, rows in enumerate(map(_used_columns, [averaging[nodes] @ x, x[nodes]])):
             guess = classify(rows[: len(train)], view.labels[train], rows[len(train) :])
             scores[side, turn] = np.mean(guess == view.labels[test])
     view.remarks.append(f"from {ROUNDS} random rounds (seed {view.seed})")

@@ -7,6 +7,8 @@ __all__ = ['DIALS', 'CLASS_COLOURS', 'generated_graphs', 'theory_cube', 'theory_
            'real_graphs', 'class_scores', 'metric_matrix', 'encoder_scores', 'study_figures']
 
 # %% ../../nbs/trihom/04_figures.ipynb #c08f8731
+import textwrap
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -44,8 +46,8 @@ def generated_graphs() -> Figure:
             x, y = np.array([places[node] for node in nodes]).T
             if dial == "h_f":
                 feature = pd.Series(np.ravel(np.asarray(graph.features)))
-                residual = (feature - feature.groupby(graph.labels).transform("mean")) / feature.std()
-                axes.scatter(x, y, 22, residual[nodes], cmap="coolwarm", vmin=-1.5, vmax=1.5)
+                residual = feature - feature.groupby(graph.labels).transform("mean")
+                axes.scatter(x, y, 22, residual[nodes].rank(), cmap="coolwarm")
             else:
                 axes.scatter(x, y, 22, CLASS_COLOURS[graph.labels[nodes]].tolist())
             axes.set_title(f"{DIALS[dial]} = {value:g}")
@@ -135,7 +137,7 @@ def class_scores(classes: pd.DataFrame) -> Figure:
         for index, model in ((0, "GCN"), (2, "MLP")):
             axes.scatter(rows.h_S, rows[model], 14, label=model, **series_style(index))
         r = correlate(rows.h_S, rows.GCN).r
-        axes.set_title(f"{graph}" + ("" if np.isnan(r) else f"\nGCN r = {r:.2f}"), size=8)
+        axes.set_title(textwrap.fill(str(graph), 30) + ("" if np.isnan(r) else f"\nGCN r = {r:.2f}"), size=8)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=2)
     figure.supxlabel("h_S of the class", size=9)
     figure.supylabel("F1 of the class", size=9)

@@ -6,11 +6,12 @@
 __all__ = ['summary', 'Rendered', 'render']
 
 # %% ../../nbs/trihom/05_render.ipynb #bba1e747
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from ..analysis.style import write_figure
 from ..analysis.table_files import to_markdown, write_table
@@ -27,11 +28,11 @@ def _coverage(results: Results) -> list[str]:
         seeds = points.groupby(["h_l", "h_s", "h_f"]).size()
         lines.append(
             f"{len(points):,} synthetic graphs of {results.study.nodes:,} nodes: "
-            f"{len(seeds):,} settings, with {_span(seeds)} seeds each."
+            f"{len(seeds):,} settings. Seeds per setting: {_span(seeds)}."
         )
     if len(results.scores):
         splits = results.split_scores.groupby("graph").size()
-        lines.append(f"{len(splits)} graphs in the real part, with {_span(splits)} splits each.")
+        lines.append(f"Graphs in the real part: {len(splits)}. Splits per graph: {_span(splits)}.")
         lines.append("Two-class graphs are scored by ROC AUC and pooled with the others' accuracy, as in the paper.")
         if variant := results.real_runs.variant.iloc[0]:
             lines.append(f"Training departs from the paper's by {variant}.")
@@ -47,7 +48,7 @@ def summary(results: Results, tables: dict[str, pd.DataFrame]) -> str:
     sections = {
         "Coverage": _coverage(results),
         "Does Tri-Hom lead?": lead_sentences(results) if "lead" in tables else [],
-        "Missing": results.missing(),
+        "Missing": [re.sub(r"[][\\`*<&$~]", r"\\\g<0>", line) for line in results.missing()],  # names stay text
     }
     text = "# Tri-Hom study\n"
     for title, lines in sections.items():
@@ -63,14 +64,14 @@ class Rendered:
 
     summary: str
     tables: dict[str, pd.DataFrame]
-    figures: dict[str, Figure]
+    figures: dict[str, Path]  # the PNG files
 
     def show(self, *prefixes: str) -> None:
         "In a notebook, display the figures and tables whose names start with each of `prefixes`."
-        from IPython.display import Markdown, display
+        from IPython.display import Image, Markdown, display
 
         for prefix in prefixes:
-            items: list[Any] = [figure for name, figure in self.figures.items() if name.startswith(prefix)]
+            items: list[Any] = [Image(path) for name, path in self.figures.items() if name.startswith(prefix)]
             for name, table in self.tables.items():
                 if name.startswith(prefix):
                     items.append(Markdown(f"`{name}`\n\n{to_markdown(table)}"))
@@ -80,11 +81,12 @@ class Rendered:
 def render(study: Study) -> Rendered:
     "Write `tables/`, `figures/` and `summary.md` in the study's folder."
     results = Results(study)
-    tables, figures = study_tables(results), study_figures(results)
+    tables, figures = study_tables(results), {}
     for name, table in tables.items():
         write_table(table, study.folder / "tables" / name)
-    for name, figure in figures.items():
+    for name, figure in study_figures(results).items():
         write_figure(figure, study.folder / "figures" / name)
+        figures[name] = study.folder / "figures" / f"{name}.png"
     text = summary(results, tables)
     write_text(study.folder / "summary.md", text)
     return Rendered(text, tables, figures)
