@@ -38,8 +38,8 @@ def _choose_splits(graph: Graph, options: Options) -> tuple[Graph, tuple[int, ..
     elif max(chosen) >= len(graph.splits):
         if not extensible:
             raise HetnbError(
-                f"{graph.name} comes with {len(graph.splits)} split(s), counted from 0, so it has no split {max(chosen)}. "
-                "Ask for fewer, or repeat the runs with several seeds."
+                f"{graph.name} comes with {len(graph.splits)} split(s), counted from 0, so it has no split "
+                f"{max(chosen)}. Ask for fewer, or repeat the runs with several seeds."
             )
         graph = replace(graph, splits=draw_splits(graph.labels, graph.splits.scheme, needed))
     return graph, chosen

@@ -17,7 +17,7 @@ from ..training.settings import Settings
 
 # %% ../../nbs/grid/01_published.ipynb #30704e22
 _BY_KIND = {"words": "roman_empire", "copurchase": "amazon_ratings"}
-_STAND_INS = {"bert_static": "fasttext", "fasttext_corpus": "fasttext"}
+_STAND_INS = {"bert_static": "fasttext", "fasttext_corpus": "fasttext", "official": "fasttext"}
 
 
 @cache
@@ -42,7 +42,9 @@ def paper_directed(graph: Graph) -> bool:
 # %% ../../nbs/grid/01_published.ipynb #c7f9adef
 def published_settings(graph: Graph, features: str, model: str) -> Settings:
     "The paper's selected row."
-    encoder = graph.provenance.get("encoder", features) if features == "native" else features
+    encoder = features
+    if features == "native" and graph.name.startswith(("roman_empire_", "amazon_ratings_")):
+        encoder = graph.name.rpartition("_")[2]  # the authors' files are named for their encoder
     encoder = "fasttext" if encoder.startswith("fasttext:") else _STAND_INS.get(encoder, encoder)
     wanted = paper_graph(graph), encoder, model
     for row in _table("maji_hyperparameters.csv"):
