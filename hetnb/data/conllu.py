@@ -62,7 +62,7 @@ def _sentences(lines: Iterable[str], path: str | Path) -> Iterator[list[_Token]]
     sentence: list[_Token] = []
     columns = _COLUMNS
     for number, line in enumerate(lines, start=1):
-        line = line.strip(" \t\r\n\ufeff\x1a")
+        line = unicodedata.normalize("NFC", line.strip(" \t\r\n\ufeff\x1a"))
         if header := re.match(r"#\s*global\.columns\s*=(.*)", line):  # CoNLL-U Plus
             columns = header[1].upper().split()
         if not line or line.startswith(("#", '"#')) or not (token := _read_token(line, number, columns, path)):

@@ -133,32 +133,44 @@ def _fasttext(graph: Graph) -> Encoder:
         source = hub_source(model, "model.bin")
 
     def compute(_: str | None) -> np.ndarray:
-        from huggingface_hub import hf_hub_download
-
         with fetching(model, remedy):
-            path = hf_hub_download(model, "model.bin", revision=source.revision)
-        return fasttext_features(graph, Path(path))
+            path = source.file("model.bin")
+        return fasttext_features(graph, path)
 
     return Encoder("fasttext", inputs | source.identity, compute)
 
 # %% ../../nbs/embeddings/09_registry.ipynb #639aec21
-def _captured(function: Any) -> dict[str, str]:
-    "Hashes of the data that `function` holds, which its source does not show."
+def _captured(value: Any, home: str, within: tuple[int, ...] = ()) -> Any:
+    "JSON that identifies the data which a function from the module `home` holds, and which its source does not show."
     import joblib
 
-    if isinstance(function, partial):
-        return _captured(function.func) | {"": joblib.hash([function.args, function.keywords])}
-    held = dict(getattr(getattr(function, "__self__", function), "__dict__", {}))
-    if inspect.isfunction(function):
-        used = inspect.getclosurevars(function)
-        held |= {**used.nonlocals, **(used.globals if function.__module__ == "__main__" else {})}
-        held |= {f"default {at}": value for at, value in enumerate(function.__defaults__ or ())}
-    data = {name: value for name, value in held.items() if not callable(value) and not inspect.ismodule(value)}
-    return {
-        name: joblib.hash(value.detach().cpu().to_dense().float().numpy() if hasattr(value, "detach") else value)
-        for name, value in data.items()
-        if hasattr(value, "shape") or isinstance(value, int | float | str | dict)
-    }
+    if id(value) in within or inspect.ismodule(value) or inspect.isclass(value):
+        return None
+    inner = partial(_captured, home=home, within=(*within, id(value)))
+    if isinstance(value, list | tuple):
+        return [inner(item) for item in value]
+    if isinstance(value, dict):
+        return [[inner(key), inner(item)] for key, item in value.items()]
+    if isinstance(value, partial):
+        return inner([value.func, value.args, value.keywords])
+    if inspect.ismethod(value):
+        return inner(value.__self__)
+    if inspect.isfunction(value):
+        if value.__module__ != home:
+            return value.__qualname__
+        used = inspect.getclosurevars(value)
+        shared = used.globals if home == "__main__" else {}  # a file's globals are in its source
+        return inner([sorted({**shared, **used.nonlocals}.items()), value.__defaults__, value.__kwdefaults__])
+    if hasattr(value, "state_dict"):
+        return inner(value.state_dict())
+    if hasattr(value, "detach"):
+        return inner(value.detach().cpu().to_dense().float().numpy())
+    if type(value).__module__ == home:
+        return inner(getattr(value, "__dict__", None))
+    try:
+        return joblib.hash(value)
+    except Exception:  # a lock, a connection or the like
+        return type(value).__name__
 
 
 def _plugin(graph: Graph, function: Any, name: str) -> Encoder:
@@ -174,10 +186,11 @@ def _plugin(graph: Graph, function: Any, name: str) -> Encoder:
             ) from error
         return as_matrix(x, graph.num_nodes, f"The features from {name}")
 
+    code = function.func if isinstance(function, partial) else function
     inputs = {
-        "source": source_hash(function.func if isinstance(function, partial) else function),
-        "captured": _captured(function),
-        "graph": [graph.fingerprint, graph.splits.hash, graph.text_hash, graph.features_hash, digest(graph.node_ids)],
+        "source": source_hash(code),
+        "captured": digest(_captured(function, getattr(code, "__module__", ""))),
+        "graph": digest(graph.fingerprint, graph.splits.hash, graph.text_hash, graph.features_hash, graph.node_ids),
     }
     return Encoder("plugin", inputs, compute)
 

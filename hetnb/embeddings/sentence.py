@@ -21,9 +21,13 @@ def sentence_features(graph: Graph, source: Source, device: str | None = None) -
     "(nodes, width): the model's vector for each node's text."
     from sentence_transformers import SentenceTransformer
 
-    options = source.load_options() | {"device": str(choose_device(device)), "model_kwargs": {"use_safetensors": True}}
-    with fetching(source.location), quiet_loading():
-        model = SentenceTransformer(source.location, **options)
+    options = source.load_options(["model.safetensors", "1_Pooling/config.json"]) | {
+        "device": str(choose_device(device))
+    }
+    with fetching(source.location, "give its folder (hf:MODEL takes plain transformers)"), quiet_loading():
+        if not source.local:
+            source.file("modules.json")  # without it, the library would quietly pool in another way
+        model = SentenceTransformer(source.location, model_kwargs={"use_safetensors": True}, **options)
     texts, inverse = distinct(node_texts(graph))
     if callable(model.tokenizer) and (limit := model.max_seq_length):  # a model of static vectors has no limit
         lengths = np.array([len(model.tokenizer(text, verbose=False)["input_ids"]) for text in texts])

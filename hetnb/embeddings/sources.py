@@ -8,7 +8,7 @@ __all__ = ['BERT', 'ROBERTA', 'MINILM', 'MPNET', 'content_hash', 'fetching', 'So
 # %% ../../nbs/embeddings/00_sources.ipynb #ef254c9c
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -94,16 +94,21 @@ class Source:
         "What a recipe says of them."
         return {"model": "local" if self.local else self.location, "model_revision": self.revision}
 
-    def is_at_hand(self, filename: str) -> bool:
-        "Whether `filename` can be had without a network."
+    def file(self, filename: str) -> Path:
+        "One file of a repository, downloaded unless it is at hand."
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(self.location, filename, revision=self.revision))
+
+    def load_options(self, needs: Sequence[str] = ("model.safetensors",)) -> dict[str, object]:
+        "Keywords for `from_pretrained`: no code from the repository, and no network if `needs` are at hand."
         from huggingface_hub import try_to_load_from_cache
 
-        return self.local or isinstance(try_to_load_from_cache(self.location, filename, revision=self.revision), str)
-
-    def load_options(self, needs: str = "model.safetensors") -> dict[str, object]:
-        "Keywords for `from_pretrained`. No code from a repository is run."
-        options = {"local_files_only": self.is_at_hand(needs), "trust_remote_code": False}
-        return options | ({} if self.local else {"revision": self.revision})
+        if self.local:
+            return {"trust_remote_code": False, "local_files_only": True}
+        copies = [try_to_load_from_cache(self.location, name, revision=self.revision) for name in needs]
+        at_hand = all(isinstance(copy, str) for copy in copies)
+        return {"trust_remote_code": False, "local_files_only": at_hand, "revision": self.revision}
 
 
 def hub_source(repository: str, filename: str = "config.json") -> Source:

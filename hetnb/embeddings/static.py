@@ -54,6 +54,13 @@ def _model_vectors(path: Path, texts: Sequence[str], are_words: bool) -> np.ndar
     return np.stack([vector(text.replace("\n", " ")) for text in unique])[inverse]
 
 # %% ../../nbs/embeddings/04_static.ipynb #5da7f8a5
+def _vector(numbers: str, width: int) -> np.ndarray:
+    vector = np.array(numbers.split(), dtype=np.float32)
+    if not 0 < len(vector) == width or not np.isfinite(vector).all():
+        raise ValueError(f"not {width} finite numbers")
+    return vector
+
+
 def _read_table(path: Path, wanted: set[str]) -> tuple[dict[str, np.ndarray], int]:
     table: dict[str, np.ndarray] = {}
     promised = width = found = 0
@@ -68,7 +75,7 @@ def _read_table(path: Path, wanted: set[str]) -> tuple[dict[str, np.ndarray], in
             width, found = width or len(numbers.split()), found + 1
             if found == 1 or word in wanted:
                 try:
-                    table.setdefault(word, np.array(numbers.split(), dtype=np.float32).reshape(width or -2, 1)[:, 0])
+                    table.setdefault(word, _vector(numbers, width))
                 except ValueError as error:
                     raise HetnbError(
                         f"{path}, line {number}: expected a word and {width or 'its'} numbers, separated by spaces. "

@@ -69,7 +69,7 @@ def check_layer(source: Source, layer: int) -> None:
     from transformers import AutoConfig
 
     with fetching(source.location):
-        depth = AutoConfig.from_pretrained(source.location, **source.load_options("config.json")).num_hidden_layers
+        depth = AutoConfig.from_pretrained(source.location, **source.load_options(["config.json"])).num_hidden_layers
     if layer > depth:
         raise HetnbError(f"{source.location} has no layer {layer}. Choose from 0 (its embeddings) to {depth}.")
 
@@ -128,7 +128,7 @@ def contextual_features(
         del model.encoder.layer[layer:]  # these have no final norm, so the rest need not run
         layer = None
 
-    texts, inverse, groups = node_texts(graph), slice(None), passages(graph)
+    texts, inverse, groups = list(node_texts(graph)), np.arange(graph.num_nodes), passages(graph)
     if alone or graph.sentence_ids is None:
         texts, inverse = distinct(texts)
         groups = [range(at, at + 1) for at in range(len(texts))]

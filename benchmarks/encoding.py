@@ -1,0 +1,100 @@
+"""Time contextual encoding against a float32 loop over single sentences.
+
+python benchmarks/encoding.py roman_empire             # the full-size figure
+python benchmarks/encoding.py sample --sentences 20    # a quick look
+"""
+
+import argparse
+import platform
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from hetnb.core.graph import Graph, make_graph
+from hetnb.data.load import load
+from hetnb.embeddings.sources import BERT, Source, model_source
+from hetnb.embeddings.texts import node_texts, passages
+from hetnb.embeddings.transformer import contextual_features, load_transformer, quiet_loading, tokenize
+
+
+def first_sentences(graph: Graph, count: int | None) -> Graph:
+    if graph.sentence_ids is None:
+        raise SystemExit(f"{graph.name} is not a word graph. Give a .txt or .conllu file.")
+    stop = passages(graph)[:count][-1].stop
+    return make_graph([], [0] * stop, text=node_texts(graph)[:stop], sentence_ids=graph.sentence_ids[:stop])
+
+
+def sentence_loop(graph: Graph, source: Source) -> np.ndarray:
+    """The usual way: one sentence at a time, with the library's own alignment of pieces to words."""
+    with quiet_loading():
+        tokenizer = AutoTokenizer.from_pretrained(source.location, add_prefix_space=True, **source.load_options())
+        model = AutoModel.from_pretrained(source.location, **source.load_options()).float().eval()
+    rows = []
+    with torch.no_grad():
+        for nodes in passages(graph):
+            words = list(node_texts(graph)[nodes.start : nodes.stop])
+            batch = tokenizer(words, is_split_into_words=True, return_tensors="pt")
+            states = model(**batch).last_hidden_state[0]
+            owners = torch.tensor([-1 if word is None else word for word in batch.word_ids()])
+            rows += [states[owners == word].mean(0) for word in range(len(words))]
+    return torch.stack(rows).numpy()
+
+
+def floor(graph: Graph, source: Source) -> Callable[[], None]:
+    """The float32 products of the model's linear layers alone, with no padding, in blocks of 768 rows."""
+    tokenizer, model = load_transformer(source)
+    pieces = sum(map(len, tokenize(tokenizer, node_texts(graph))))
+    pieces += tokenizer.num_special_tokens_to_add() * len(passages(graph))
+    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
+    inputs = {layer.in_features: torch.randn(768, layer.in_features) for layer in layers}
+
+    @torch.inference_mode()
+    def run() -> None:
+        for start in range(0, pieces, 768):
+            for layer in layers:
+                layer(inputs[layer.in_features][: pieces - start])
+
+    return run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", nargs="?", default="sample", help="a word graph's name or file")
+    parser.add_argument("--model", default=BERT)
+    parser.add_argument("--sentences", type=int, help="use only the first so many")
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+
+    graph, source = first_sentences(load(args.data), args.sentences), model_source(args.model)
+    methods: dict[str, Callable[[], np.ndarray | None]] = {
+        "Loop over sentences, float32": partial(sentence_loop, graph, source),
+        "hetnb": partial(contextual_features, graph, source, "cpu"),
+        "Floor: the float32 products alone": floor(graph, source),
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in methods}
+    outputs = {}
+    for _ in range(args.repeats):
+        for name, method in methods.items():
+            start = time.perf_counter()
+            outputs[name] = method()
+            seconds[name].append(time.perf_counter() - start)
+
+    hardware = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+    print(f"{args.model} on {graph.num_nodes:,} words; {hardware}; medians of {args.repeats}, loading included\n")
+    print("| Method | Seconds | Speed-up | Lowest cosine to the loop |\n|---|---:|---:|---:|")
+    loop = next(iter(methods))
+    for name, x in outputs.items():
+        median = statistics.median(seconds[name])
+        cosine = (
+            "" if x is None else f"{torch.cosine_similarity(torch.tensor(x), torch.tensor(outputs[loop])).min():.6f}"
+        )
+        print(f"| {name} | {median:.1f} | {statistics.median(seconds[loop]) / median:.2f}x | {cosine} |")
+
+
+if __name__ == "__main__":
+    main()
