@@ -18,6 +18,7 @@ from .evidence import Evidence, Predictions
 from .experiments import METRIC_NAMES, MODELS, Experiment, in_order
 from .page import Exhibit
 from .published import paper_dataset, paper_features, published, published_rows
+from .ranks import paired_means
 from .table_files import MISSING
 from .tables import dataset_table, over_paper, paper_grid, readable, score_grid, settings_table
 
@@ -40,8 +41,9 @@ def _scores(one: Experiment) -> pd.DataFrame:
 
 # %% ../../nbs/analysis/16_exhibits.ipynb #f8c012c2
 def scores_exhibit(one: Experiment) -> Exhibit:
-    "Table 2 or 3."
-    return numbered(2 + _on_amazon(one), f"Test {METRIC_NAMES[one.metric]}: {one.label}", _scores(one), CELLS)
+    "Table 2, 3 or 4."
+    number = 4 if len(one.features) == 1 else 2 + _on_amazon(one)
+    return numbered(number, f"Test {METRIC_NAMES[one.metric]}: {one.label}", _scores(one), CELLS)
 
 
 def other_scores_exhibit(one: Experiment) -> Exhibit:
@@ -69,11 +71,15 @@ def ranks_exhibit(one: Experiment, ranks: pd.DataFrame) -> Exhibit:
         frozenset([row.features_a, row.features_b]): f"{row.spearman:.4f} / {row.kendall:.4f} / {row.inversions}"
         for row in published_rows(one, "rank_stability").itertuples()
     }
-    pairs = (frozenset(map(paper_features, pair)) for pair in zip(ranks.features_a, ranks.features_b, strict=True))
-    table = ranks.assign(**{"paper: spearman / kendall / inversions": [theirs.get(pair, "") for pair in pairs]})
+    pairs = list(zip(ranks.features_a, ranks.features_b, strict=True))
+    table = ranks.assign(models=[len(paired_means(one, *pair)) for pair in pairs])
+    table["paper: spearman / kendall / inversions"] = [
+        theirs.get(frozenset(map(paper_features, pair)), "") for pair in pairs
+    ]
     caption = (
         "How alike two encoders rank the graph models. An inversion is a pair that swaps places. It is supported if "
-        "its bootstrap interval excludes 0 and its sign-flip test survives Holm's correction over all contrasts."
+        "its bootstrap interval excludes 0 and its sign-flip test survives Holm's correction over all contrasts. "
+        "Spearman's p is the paper's t approximation, too small with few models; Kendall's is exact without ties."
     )
     return numbered(6, f"Rank stability: {one.label}", readable(table), caption)
 
@@ -119,7 +125,8 @@ def overview(
     metric, plain = METRIC_NAMES[found[0].metric], [evidence.experiment for evidence in main]
     caption = "Edge homophily is the share of edges within a class. Adjusted homophily is 0 for edges drawn at random."
     yield numbered(1, "Graphs", readable(dataset_table(plain)), caption)
-    yield numbered(4, f"Test {metric} by graph", _by_graph([one for one in plain if len(one.features) == 1]), CELLS)
+    if len(plain) > 1:
+        yield numbered(4, f"Test {metric} by graph", _by_graph([one for one in plain if len(one.features) == 1]), CELLS)
     tests = pd.DataFrame([row for evidence in main for row in _gat_tests(evidence).to_dict("records")])
     if len(tests):
         columns = ["experiment", "features", "n", "mean_gat", "mean_gat_sep", "difference", "p_plain", "low", "p"]

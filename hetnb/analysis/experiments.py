@@ -34,7 +34,7 @@ FEATURES = (
     "minilm",
 )
 MODELS = ("gcn", "gcn_sep", "gat", "gat_sep", "sage", "h2gcn", "gcnii", "mlp")
-NO_GRAPH = "mlp"  # the model that ignores the edges
+NO_GRAPH = ("mlp", "res_mlp")  # the models that ignore the edges
 METRIC_NAMES = {
     "macro_f1": "macro-F1",
     "accuracy": "accuracy",
@@ -90,7 +90,7 @@ class Experiment:
 
     @cached_property
     def graph_models(self) -> list[str]:
-        return [model for model in self.models if model.lower() != NO_GRAPH]
+        return [model for model in self.models if model.lower() not in NO_GRAPH]
 
     @cached_property
     def cells(self) -> list[Cell]:
@@ -184,10 +184,20 @@ def _final_runs(runs: pd.DataFrame) -> pd.DataFrame:
     return runs[runs.stage != "tune"]
 
 
+def _warn_of_gaps(runs: pd.DataFrame, metric: str) -> None:
+    if unscored := runs[metric].isna().sum():
+        warn(f"{unscored} of {len(runs)} final runs have no {metric}, and are left out.")
+    for column in ("dataset", "features", "model"):
+        names = runs[column].drop_duplicates()
+        if alike := list(names[names.str.casefold().duplicated(keep=False)]):
+            warn(f"{' and '.join(map(repr, alike))} are kept apart. If they mean one thing, spell it one way.")
+
+
 def experiments(runs: pd.DataFrame, metric: str | None = None) -> list[Experiment]:
     "The experiments in `runs`: datasets in order of appearance, and each one's plain experiments first."
     runs = _final_runs(runs)
     metric = choose_metric(runs, metric)
+    _warn_of_gaps(runs, metric)
     found = []
     for dataset, rows in runs[runs[metric].notna()].groupby("dataset", sort=False):
         varying = [name for name in EXPERIMENT if rows[name].nunique(dropna=False) > 1]

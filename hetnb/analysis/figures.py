@@ -20,7 +20,7 @@ from .style import COLOURS, new_figure, series_style, styled
 
 # %% ../../nbs/analysis/13_figures.ipynb #d3a8d474
 def _wrapped(names: Iterable[str], width: int = 16) -> list[str]:
-    return [textwrap.fill(name, width) if len(name) > width else name for name in names]
+    return ["\n".join(textwrap.fill(line, width) for line in name.replace(" [", "\n[").split("\n")) for name in names]
 
 
 def _score_label(one: Experiment) -> str:
@@ -131,7 +131,7 @@ def per_class_plot(one: Experiment, per_class: pd.DataFrame, model: str) -> Figu
     by_ease = rows.groupby("class")["mean"].mean().dropna().sort_values(ascending=False)
     classes = list(by_ease.index[-MAX_CLASSES_DRAWN:])
     features = [name for name in one.features if name in set(rows.features)]
-    figure = new_figure(max(5, 2.5 + len(classes) * (0.14 + 0.045 * len(features))), 3.8)
+    figure = new_figure(max(5, 2.5 + len(classes) * (0.14 + 0.045 * len(features))), 3.6)
     axes, width, bars = figure.subplots(), 0.8 / len(features), []
     for index, name in enumerate(features):
         scores = 100 * rows[rows.features == name].set_index("class").reindex(classes)[["mean", "std"]]

@@ -8,14 +8,16 @@ __all__ = ['count', 'coverage', 'about_ties', 'about_best', 'about_effects', 'ab
 
 # %% ../../nbs/analysis/14_findings.ipynb #32b8cf85
 from collections.abc import Iterable, Mapping
+from statistics import median
 from typing import Any
 
 import pandas as pd
 
 from .comparisons import chosen_scores
 from .evidence import BOOTSTRAP
-from .experiments import METRIC_NAMES, Experiment
+from .experiments import METRIC_NAMES, NO_GRAPH, Experiment
 from .gains import sep_gains_of
+from .ranks import sign_flip_can_reject
 from .significance import ALPHA
 from .tables import mean_and_std, p_text
 
@@ -47,7 +49,9 @@ def coverage(one: Experiment) -> list[str]:
     full, counts = len(one.features) * len(one.models), one.scores.count()
     splits = count(counts.max(), "split") if counts.nunique() == 1 else f"{counts.min()} to {counts.max()} splits"
     said = f"{count(len(one.features), 'encoder')} and {count(len(one.models), 'model')}, on {splits}"
-    said += f"; {full - len(one.cells)} of {full} cells are missing." if len(one.cells) < full else "."
+    said += f"; {full - len(one.cells)} of {full} cells missing." if len(one.cells) < full else "."
+    if (seeds := one.runs.groupby(["features", "model", "split"]).size().max()) > 1:
+        said += f" A split's score is the mean of up to {seeds} seeds."
     return [said] + [f"Split {split} chose the settings, so the tests leave it out." for split in one.tuning_splits]
 
 
@@ -56,27 +60,26 @@ def about_ties(tied: list[dict[str, Any]]) -> list[str]:
     tested = [row for row in tied if pd.notna(row["detectable"])]
     said = []
     if tested:
-        least = _points(min(row["detectable"] for row in tested))
+        behind = max(0, *(-row["difference"] for row in tested))
         said.append(
-            f"Not shown to be worse: {_some(map(_cell, tested))}. Gaps under {least} points would often be missed."
+            f"Not shown to be worse, though up to {_points(behind)} points behind: {_some(map(_cell, tested))}. "
+            f"Gaps under about {_points(median(row['detectable'] for row in tested))} points could be missed."
         )
     if len(tested) < len(tied):
-        said.append(
-            f"{count(len(tied) - len(tested), 'other cell')} could not be tested against it, for want of splits."
-        )
+        said.append(f"{count(len(tied) - len(tested), 'other cell')} could not be tested against it on these splits.")
     return said or ["Every other cell is worse, after correction for their number."]
 
 
 def about_best(one: Experiment, cells: pd.DataFrame) -> list[str]:
     "From `best_cells`."
     best, chosen = cells.iloc[0], chosen_scores(one)
-    score = f"{mean_and_std(one.scores[best.features, best.model])} {METRIC_NAMES[one.metric]}"
+    score = f"a test {METRIC_NAMES[one.metric]} of {mean_and_std(one.scores[best.features, best.model])}"
     if len(cells) == 1:
-        return [f"{_cell(best)} scores {score}."]
+        return [f"{_cell(best)} has {score}."]
     if chosen.empty:
-        said = f"The highest mean is that of {_cell(best)}, {score}. It was picked on test scores, which flatters it."
+        said = f"{_cell(best)} leads, with {score}. It was picked on test scores, which flatters it."
     else:
-        said = f"Validation most often chose {_cell(best)}, which scores {score}."
+        said = f"Validation most often chose {_cell(best)}, which has {score}."
         said += f" Choosing anew within each split gives {mean_and_std(chosen)}." if len(chosen) > 1 else ""
     return [said, *about_ties(cells[cells.tied & ~cells.best].to_dict("records"))]
 
@@ -103,21 +106,27 @@ def about_effects(effects: Mapping[str, Mapping[str, Any]]) -> list[str]:
             said.append(
                 f"An interplay of encoder and architecture was not distinguished from none ({_p(row['p'])}; {share})."
             )
-    return said
+    left_out = next((row["left_out"] for row in effects.values()), "")
+    return said + ([f"Those shares need a complete grid, so they leave out {left_out}."] if said and left_out else [])
 
 
 def about_gains(gains: pd.DataFrame, spreads: pd.DataFrame) -> list[str]:
     "From `gains` and `spreads`."
     if gains.empty:
         return []
-    ends = gains.loc[[gains.gain.idxmin(), gains.gain.idxmax()]].drop_duplicates("model")
-    span = " to ".join(f"{_points(row.gain)} points ({row.model})" for row in ends.itertuples())
-    said = [f"Replacing {gains.baseline.iloc[0]} by the best alternative gains {'from ' * (len(ends) - 1)}{span}."]
+    said = []
+    for _, part in gains.groupby(gains.model.where(gains.model.str.lower().isin(NO_GRAPH), "")):
+        ends = part.loc[[part.gain.idxmin(), part.gain.idxmax()]].drop_duplicates("model")
+        who = f"{ends.model.iloc[0]} gains" if len(ends) == 1 else "graph models gain from"
+        span = " to ".join(
+            f"{_points(row.gain)} points" + f" ({row.model})" * (len(ends) - 1) for row in ends.itertuples()
+        )
+        said.append(f"When the best alternative replaces {gains.baseline.iloc[0]}, {who} {span}.")
     for row in sep_gains_of(gains).itertuples():
         relation = "less" if row.sep_gains_less else "no less"
         said.append(
             f"On the means, {row.model}_sep gains {relation} than {row.model}: "
-            f"{_points(row.gain_sep)} against {_points(row.gain)}."
+            f"{100 * row.gain_sep:z.2f} against {100 * row.gain:z.2f}."
         )
     if len(spreads) > 2:
         verb = "shrinks" if spreads.shrinks_steadily.iloc[0] else "does not shrink"
@@ -137,12 +146,15 @@ def about_ranks(ranks: pd.DataFrame, contrasts: pd.DataFrame) -> list[str]:
         return ["No two graph models swap places from one encoder to another."]
     said = f"Graph models swap places in {len(swaps)} of {count(len(contrasts), 'comparison')} between encoders."
     if swaps.p.notna().any():
-        said += f" The paper's rule supports {swaps.supported.sum()} of those swaps;"
-        said += f" the corrected test finds a changed gap in {(swaps.p_holm < ALPHA).sum()}."
+        said += f" The corrected test finds that the gap changes in {(swaps.p_holm < ALPHA).sum()} of those."
+        if sign_flip_can_reject(contrasts):
+            said += f" The paper's rule supports {swaps.supported.sum()}."
+        else:
+            said += " With so few splits, the paper's rule could support none, whatever the scores."
     return [said]
 
 
-def about_paper(compared: pd.DataFrame) -> list[str]:
+def about_paper(one: Experiment, compared: pd.DataFrame) -> list[str]:
     "From `against_published`."
     known = compared.dropna(subset="paper_mean")
     if known.empty:
@@ -152,6 +164,11 @@ def about_paper(compared: pd.DataFrame) -> list[str]:
         f"Within one published standard deviation (1.5 points at least) of the paper: {known.within.sum()} of "
         f"{count(len(known), 'cell')}. The furthest is {_cell(worst)}, at {100 * worst.difference:+z.1f} points."
     ]
+    preset = one.runs.preset.iloc[0]
+    if one.variant or preset not in ("published", "search", ""):
+        said = [
+            f"These runs use other settings than the paper ({one.variant or preset}), so its numbers are only a guide."
+        ]
     stand_ins = known.features[known.features != known.paper_features].unique()
     return said + [
         f"{name.split()[0]} stands in for the paper's pretrained fastText. It is a different encoder."

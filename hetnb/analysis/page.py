@@ -45,7 +45,7 @@ class Section:
 # %% ../../nbs/analysis/15_page.ipynb #62aeea8a
 _CSS = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1b1b1b; background: #fff; }
-body { max-width: 68rem; margin: 2rem auto; padding: 0 1rem; }
+body { max-width: 78rem; margin: 2rem auto; padding: 0 1rem; }
 h1, h2, li, p, summary { overflow-wrap: anywhere; }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc; }
 li, p { max-width: 52rem; }
@@ -109,10 +109,10 @@ _PREAMBLE = r"""\documentclass{article}
 MAX_TYPESET_ROWS = 100
 
 
-def _typeset(exhibit: Exhibit, path: Path) -> str:
+def _typeset(exhibit: Exhibit, path: Path, rows: int) -> str:
     table = (
         rf"\fitted{{tables/{path.name}}}"
-        if len(exhibit.content) <= MAX_TYPESET_ROWS
+        if rows <= MAX_TYPESET_ROWS
         else latex_text(f"Too long for a page: see {path.stem}.csv.")
     )
     return f"\\section*{{{latex_text(exhibit.title)}}}\n{table}\n\n\\medskip {latex_text(exhibit.caption)}\\clearpage\n"
@@ -140,7 +140,7 @@ def write_page(title: str, sections: Sequence[Section], folder: Path) -> Path:
                 files = write_figure(exhibit.content, folder / "figures" / stem)
             else:
                 files = write_table(exhibit.content, folder / "tables" / stem)
-                latex.append(_typeset(exhibit, files[-1]))
+                latex.append(_typeset(exhibit, files[-1], len(exhibit.content)))
             html.append(_html_exhibit(exhibit, files))
     links = "\n".join(f'<a href="#s{number}">{escape(section.title)}</a>' for number, section in enumerate(sections))
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'

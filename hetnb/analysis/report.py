@@ -73,13 +73,19 @@ def _class_figures(one: Experiment) -> Iterator[Exhibit]:
             )
 
 
-def experiment_section(evidence: Evidence, detailed: bool) -> Section:
-    "What one experiment found. Unless `detailed`, its scores are left to Table 4 and its classes are not drawn."
+def experiment_section(
+    evidence: Evidence,
+    detailed: bool,  # show its scores and classes here, rather than leave it to Table 4
+    judged: bool,  # a verdict has named its best cell and its effects already
+) -> Section:
+    "What one experiment found."
     one = evidence.experiment
     cells, effects = best_cells_of(evidence), interactions_of(evidence)
-    said = findings.coverage(one) + findings.about_best(one, cells)
-    said += findings.about_effects(effects.set_index("effect").to_dict("index"))
-    shown = [exhibits.scores_exhibit(one)] if len(one.features) > 1 else []
+    said = findings.coverage(one)
+    if not judged:
+        said += findings.about_best(one, cells) + findings.about_effects(effects.set_index("effect").to_dict("index"))
+        said += findings.about_one_class(one_class_cells(one).to_dict("records"))
+    shown = [exhibits.scores_exhibit(one)] if detailed else []
     caption = "Bars: one standard deviation over splits."
     title = "Interaction plot" if len(one.features) > 1 else "Scores by model"
     shown.append(_own(one, title, figures.interaction_plot_of([one]), caption, folded=not detailed))
@@ -87,8 +93,7 @@ def experiment_section(evidence: Evidence, detailed: bool) -> Section:
         sentences, more = _across_encoders(evidence)
         said, shown = said + sentences, shown + more
     shown += _class_figures(one) if detailed else []
-    said += findings.about_paper(against_published_of(one))
-    said += findings.about_one_class(one_class_cells(one).to_dict("records"))
+    said += findings.about_paper(one, against_published_of(one))
     pairs = paired_tests_of(evidence).drop(columns=["t", "t_plain", "mean_a", "mean_b", "method"])
     details = {
         "Sources of variance": (effects, "The plain p is ordinary ANOVA's, which ignores the overlap of splits."),
@@ -101,7 +106,7 @@ def experiment_section(evidence: Evidence, detailed: bool) -> Section:
 # %% ../../nbs/analysis/17_report.ipynb #97022078
 HOW_TO_READ = (
     "A cell is one encoder with one model. Scores are on test nodes, in percent, and their differences are in points.",
-    "Comparisons use the splits that both sides have; n counts them. Seeds of one split are averaged, never counted.",
+    "Comparisons use the splits that both sides have; n counts them. Seeds of one split are averaged first.",
     "Splits of one graph overlap, so intervals and p-values use Nadeau and Bengio's correction. They are approximate, "
     "and about this graph. With one split they resample test nodes and seeds, and hold for that split only.",
     "Not distinguished does not mean equal. A true difference of the size marked detectable is found four "
@@ -111,10 +116,11 @@ HOW_TO_READ = (
 )
 
 
-def _analysed(found: Sequence[Experiment], predictions: Predictions | None) -> list[Section]:
+def _analysed(found: Sequence[Experiment], predictions: Predictions | None, judged: bool) -> list[Section]:
     main = [Evidence(one, predictions) for one in found if not (control_of(one) and base_of(one, found))]
     main.sort(key=lambda evidence: len(evidence.experiment.features) == 1)
-    own = [experiment_section(each, len(main) == 1 or len(each.experiment.features) > 1) for each in main]
+    alone = len(main) == 1
+    own = [experiment_section(each, alone or len(each.experiment.features) > 1, alone and judged) for each in main]
     return [*own, Section("Graphs and controls", (), list(exhibits.overview(found, main, predictions)))]
 
 
@@ -144,7 +150,7 @@ def write_report(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", HetnbWarning)
         found = [label_stand_ins(one) for one in experiments(runs, metric or (verdict or {}).get("metric"))]
-        analysed = _analysed(found, predictions)
+        analysed = _analysed(found, predictions, judged=bool(verdict))
     distinct = {str(warning.message): warning.category for warning in caught}
     for message, category in distinct.items():
         warnings.warn(message, category, stacklevel=2)

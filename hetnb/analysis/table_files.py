@@ -18,7 +18,7 @@ from ..core.run_table import spreadsheet_text
 
 # %% ../../nbs/analysis/10_table_files.ipynb #156d37dc
 MISSING = "missing"
-_NUMERIC = re.compile(rf"[-−+<\[]?\d[\d.,%]*(e[-+]?\d+)?( .*)?|{MISSING}|")
+_NUMERIC = re.compile(rf"[<\[]?[-−+]?\d[\d.,%]*(e[-+]?\d+)?( .*)?|{MISSING}|")
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -67,7 +67,7 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"r
 def _latex_character(character: str) -> str:
     if character in _LATEX or " " <= character <= "~":
         return _LATEX.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"(U+{ord(character):04X})"
@@ -108,7 +108,9 @@ def to_csv(table: pd.DataFrame) -> str:
     "CSV in which no cell is a formula. Numbers keep six significant digits, and missing values are empty."
 
     def cell(value: Any) -> Any:
-        return value if isinstance(value, str) and re.fullmatch(r"[-+][\d.]+", value) else spreadsheet_text(value)
+        if not isinstance(value, str) or re.fullmatch(r"[-+][\d.]+", value):
+            return value
+        return spreadsheet_text(_text(value))
 
     table = _flat(table).apply(lambda column: column.map(cell) if column.dtype.kind == "O" else column)
     return table.rename(columns=cell).to_csv(index=False, float_format="%.6g", lineterminator="\n")

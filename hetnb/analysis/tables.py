@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from .experiments import Experiment, analyse, experiments
-from .published import against_published_of, paper_dataset, paper_features, published, published_rows
+from .published import paper_features, published_rows
 from .table_files import MISSING
 from ..core.run_table import class_columns
 
@@ -48,9 +48,16 @@ def score_table(runs: pd.DataFrame, metric: str | None = "macro_f1") -> pd.DataF
 # %% ../../nbs/analysis/12_tables.ipynb #d30058dd
 def paper_grid(one: Experiment) -> pd.DataFrame:
     "The published counterpart of `score_grid`, empty where there is none."
-    rows = against_published_of(one).dropna(subset="paper_mean").itertuples()
+    rows = published_rows(one, "scores")
+    text = {
+        (row.features, row.model): f"{row.mean:.2f} ± {row.std:.2f}"
+        for row in rows.itertuples()
+        if row.metric == one.metric
+    }
     return _grid(
-        one, {(row.features, row.model): f"{100 * row.paper_mean:.2f} ± {100 * row.paper_std:.2f}" for row in rows}, ""
+        one,
+        {(name, model): text.get((paper_features(name), model), "") for name in one.features for model in one.models},
+        "",
     )
 
 
@@ -64,17 +71,15 @@ def over_paper(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
 # %% ../../nbs/analysis/12_tables.ipynb #bca449ce
 def dataset_table(found: Sequence[Experiment]) -> pd.DataFrame:
     "Table 1: each graph's size and homophily."
-    columns, rows = ["nodes", "edges", "classes", "h_edge", "h_adj"], {}
+    columns, table = ["nodes", "edges", "classes", "h_edge", "h_adj"], []
+    graphs: dict[tuple[str, str], Experiment] = {}
     for one in found:
-        rows.setdefault((one.dataset, one.runs.graph_hash.iloc[0]), one)
-    table = []
-    for one in rows.values():
+        graphs.setdefault((one.dataset, one.runs.graph_hash.iloc[0]), one)
+    for one in graphs.values():
         if one.runs[columns].iloc[0].notna().any():
-            name = one.dataset if sum(dataset == one.dataset for dataset, _ in rows) == 1 else one.label
+            name = one.dataset if sum(dataset == one.dataset for dataset, _ in graphs) == 1 else one.label
             table.append([name, "ours", *one.runs[columns].iloc[0]])
-            theirs = published("datasets").set_index("dataset").astype(object)
-            if (known := paper_dataset(one)) and not published_rows(one, "datasets").empty:
-                table.append([name, "paper", *theirs.loc[known]])
+            table += [[name, "paper", *row[1:]] for row in published_rows(one, "datasets").itertuples(index=False)]
     frame = pd.DataFrame(table, columns=["graph", "source", *columns]).astype(dict.fromkeys(columns[:3], "Int64"))
     return frame if (frame.source == "paper").any() else frame.drop(columns="source")
 

@@ -16,7 +16,7 @@ import pandas as pd
 from .comparisons import best_cells_of, chosen_scores, validation_scores, winners
 from .controls import GRAPH_CONTROLS, base_of, control_of, side_by_side, tagged
 from .evidence import Evidence, Predictions
-from .experiments import NO_GRAPH, Experiment, experiments, only
+from .experiments import Experiment, experiments, only
 from .interactions import interactions_of
 from ..core.errors import HetnbError, warn
 
@@ -29,16 +29,16 @@ def answer(low: float, high: float, margin: float) -> str:
 def overall_answer(answers: Mapping[str, str]) -> str:
     "Yes if the MLP and every other rival are beaten. No if the MLP is as good, or another is and none is beaten."
     said = set(answers.values())
-    if NO_GRAPH in answers and said == {"yes"}:
+    if "mlp" in answers and said == {"yes"}:
         return "yes"
-    return "no" if answers.get(NO_GRAPH) == "no" or ("no" in said and "yes" not in said) else "unclear"
+    return "no" if answers.get("mlp") == "no" or ("no" in said and "yes" not in said) else "unclear"
 
 # %% ../../nbs/analysis/08_verdict.ipynb #faed5781
 def _duels(base: Experiment, both: Experiment, rival: str) -> pd.DataFrame:
     "For each split that has both: the graph model's cell that wins validation, and the cell that it meets."
     validation = validation_scores(base)
     on_graph = [cell for cell in base.cells if cell[1] in base.graph_models]
-    if rival == NO_GRAPH:
+    if rival == "mlp":
         ours, theirs = winners(validation[on_graph]), winners(validation.drop(columns=on_graph))
     else:
         twin = {(features, model): (features, tagged(model, rival)) for features, model in on_graph}
@@ -64,7 +64,7 @@ def graph_gains(
 ) -> dict[str, dict[str, Any]]:
     "The gain over each rival that was run."
     evidence = Evidence(side_by_side(base, controls), predictions)
-    duels = {rival: _duels(base, evidence.experiment, rival) for rival in (NO_GRAPH, *controls)}
+    duels = {rival: _duels(base, evidence.experiment, rival) for rival in ("mlp", *controls)}
     return {rival: _gain(evidence, its, margin) for rival, its in duels.items() if len(its)}
 
 # %% ../../nbs/analysis/08_verdict.ipynb #242e2bb3
@@ -126,7 +126,7 @@ def verdict(
         "graph_helps": overall_answer({rival: gain["answer"] for rival, gain in against.items()}),
         "margin": margin,
         "against": against,
-        "effects": effects[["share", "range", "p"]].to_dict("index"),
+        "effects": effects[["share", "range", "p", "left_out"]].to_dict("index"),
         "one_class": one_class_cells(base).to_dict("records"),
         "splits": len(base.test_scores),
         "seeds": int(base.runs.groupby(["features", "model", "split"]).size().min()),

@@ -7,8 +7,10 @@ __all__ = ['FORMAT', 'SCORES', 'OTHER_SCORE', 'EXPERIMENT', 'DTYPES', 'COLUMNS',
            'spreadsheet_text', 'write_runs_csv', 'read_runs_csv']
 
 # %% ../../nbs/core/10_run_table.ipynb #65ba6f53
+import csv
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +119,9 @@ def write_runs_csv(runs: pd.DataFrame, path: str | Path) -> None:
             table[name] = values.map("{:.6g}".format, na_action="ignore")
         elif values.dtype.kind == "O":
             table[name] = values.map(spreadsheet_text)
-    write_text(path, table.assign(format=FORMAT).to_csv(index=False, lineterminator="\n"))
+    to_csv = partial(table.assign(format=FORMAT).to_csv, index=False, lineterminator="\n")
+    text = to_csv()
+    write_text(path, to_csv(quoting=csv.QUOTE_ALL) if "\r" in text else text)  # csv leaves a lone CR unquoted
 
 
 def _stored(table: pd.DataFrame, source: str) -> pd.DataFrame:

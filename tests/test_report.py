@@ -1,0 +1,89 @@
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hetnb.analysis.experiments import simulate_runs
+from hetnb.analysis.published import published
+from hetnb.analysis.report import write_report
+from hetnb.analysis.tables import score_table
+from hetnb.analysis.verdict import verdict
+from hetnb.core.errors import HetnbError
+
+pytestmark = pytest.mark.filterwarnings("ignore::hetnb.core.errors.HetnbWarning", "ignore:Glyph")
+NAMES = ["=1+1", "<i>a_b</i>", r"[5% & $x^$ #{\}", "_é中|--"]
+
+
+@pytest.fixture(scope="module")
+def odd_report(tmp_path_factory):
+    means = {name: dict(zip(["mlp", *NAMES], np.linspace(0.4, 0.8, 5), strict=True)) for name in NAMES[1:3]}
+    runs = simulate_runs(means, splits=3).iloc[:-3].assign(dataset="../" + NAMES[2], **{f"f1_{NAMES[2]}": 0.5})
+    sections = {NAMES[1]: [NAMES[1]], "Audit": pd.DataFrame({NAMES[0]: NAMES})}
+    return write_report(runs, tmp_path_factory.mktemp("report"), verdict=verdict(runs), sections=sections).parent
+
+
+def test_the_page_is_self_contained_and_names_stay_text(odd_report):
+    page = (odd_report / "index.html").read_text()
+    assert "<i>" not in page and "&lt;i&gt;a_b" in page and ">missing<" in page
+    assert re.findall("<h2[^>]*>(.*?)<", page)[0] == "Verdict"
+    assert all(source.startswith("data:image/png") for source in re.findall('src="(.*?)"', page))
+    linked = {link for link in re.findall('href="(.*?)"', page) if not link.startswith("#")}
+    assert linked == {path.relative_to(odd_report).as_posix() for path in odd_report.glob("*/*")}
+    for path in odd_report.rglob("*.csv"):
+        assert not re.search(r'(^|,)"?=', path.read_text(), re.MULTILINE), path
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles(odd_report):
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "tables.tex"]
+    result = subprocess.run(command, cwd=odd_report, capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0 and "Overfull" not in result.stdout, result.stdout[-2000:]
+
+
+def test_every_table_and_figure_of_the_paper_has_a_counterpart(tmp_path, monkeypatch):
+    monkeypatch.setattr("hetnb.analysis.style.figure_bytes", lambda *_: b"")  # the other tests draw them
+    parts = []
+    scores = published("scores").query("metric == 'macro_f1' and model in ('gat', 'gat_sep', 'mlp', 'h2gcn')")
+    for dataset, nodes in {"roman_empire": 22600, "amazon_ratings": 24492, "texas": 183}.items():
+        means = scores[scores.dataset == dataset].pivot(index="model", columns="features", values="mean") / 100
+        parts.append(simulate_runs(means.to_dict(), splits=3, noise=0.001).assign(dataset=dataset, nodes=nodes))
+    parts[0] = parts[0].replace({"features": {"fasttext": "bert_static"}}).assign(f1_det=0.9)
+    parts.append(parts[0].query("model == 'gat' and features == 'bert'").assign(variant="control=depth_width_matched"))
+    page = write_report(pd.concat(parts).assign(accuracy=0.5, layers=2), tmp_path).read_text()
+    assert set(re.findall(r"<summary>Table (\d+)", page)) == set(map(str, range(1, 13)))
+    assert re.findall(r"<summary>Figure (\d+)", page) == ["1", "2"]
+    assert "16 of 16 cells" in page and "bert_static [for fastText]" in page and "5 / 128 / 36.29" in page
+    assert "cannot reject at all" in page
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("a", "gcn", 0)],
+        [("a", "gcn", 0), ("a", "sage", 0), ("b", "gcn", 0), ("b", "sage", 0)],
+        [("a", "gcn", 0), ("a", "sage", 1), ("b", "gcn", 2), ("b", "mlp", 0)],
+        [("a", "mlp", 0), ("a", "mlp", 1), ("b", "mlp", 0), ("b", "mlp", 1)],
+    ],
+    ids=["one run", "one split", "nothing in common", "only the mlp"],
+)
+def test_the_barest_grids_render_without_nonsense(tmp_path, rows):
+    runs = pd.DataFrame(rows, columns=["features", "model", "split"]).assign(score=0.5, val_score=0.5)
+    result = verdict(runs)
+    text = re.sub("<.*?>", " ", write_report(runs, tmp_path, verdict=result).read_text())
+    assert result["graph_helps"] == "unclear" and "50.00" in text
+    assert not re.search(r"\b(nan|inf|None)\b", text)
+
+
+def test_a_table_without_final_runs_is_refused(tmp_path):
+    tuning = simulate_runs({"a": {"gcn": 0.5}}).assign(stage="tune", macro_f1=np.nan)
+    with pytest.raises(HetnbError, match="no finished final runs"):
+        write_report(tuning, tmp_path)
+
+
+def test_score_table_lists_experiments_apart():
+    runs = simulate_runs({"a": {"gcn": 0.5}}, noise=0)
+    table = score_table(pd.concat([runs, runs.assign(variant="epochs=50", macro_f1=0.25)]))
+    assert table.a.to_dict() == {("simulated", "gcn"): "50.00 ± 0.00", ("simulated, epochs=50", "gcn"): "25.00 ± 0.00"}
