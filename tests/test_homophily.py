@@ -231,3 +231,11 @@ def test_the_estimated_determinant_is_close_to_the_exact_one():
 def test_bad_arguments_are_explained(bad, message):
     with pytest.raises(HetnbError, match=message):
         measure(csbm3h(0.5, 0.5, 0, nodes=30), **bad)
+
+
+def test_only_the_published_conventions_count_isolated_nodes():
+    arcs, x, metrics = [(0, 1), (1, 2), (2, 3)], np.ones((8, 1)), "h_nei,h_LS_cos"
+    linked, padded = make_graph(arcs, [0, 0, 1, 1], features=x[:4]), make_graph(arcs, [0, 0, 1, 1] * 2, features=x)
+    assert_close(measure(padded, metrics=metrics), measure(linked, metrics=metrics))
+    halved = measure(linked, metrics=metrics, as_published=True) / 2
+    assert_close(measure(padded, metrics=metrics, as_published=True), halved)

@@ -15,7 +15,7 @@ from scipy.special import entr
 
 from . import classifier, label
 from .feature import regression_blocks
-from .similarity import Residuals, attribute_agreement, h_ls_euc
+from .similarity import Residuals, attribute_agreement, h_ls_cos, h_ls_euc
 from .structural import class_consistency, class_products, closer_to_own_class, mean_consistency
 from .tri_hom import tri_hom
 from .view import Metric, View, require, row_normalised
@@ -47,23 +47,35 @@ def _h_ns(view: View) -> float:
     return float((view.classes - 1) * (own.sum() - view.shares.power(2).sum()) / rest.sum())
 
 
+def _with_isolated(view: View, rows: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
+    "K or P, followed by a row of zeros for each other labelled node, and the node of each row."
+    alone = np.setdiff1d(view.labelled, view.compared, assume_unique=True)
+    padded = sp.vstack([rows, sp.csr_array((len(alone), view.classes))], format="csr")
+    return padded, np.concatenate([view.compared, alone])
+
+
+def _isolated_as_zero(metric: Metric) -> Metric:
+    return lambda view: metric(view) * np.count_nonzero(view.degrees) / view.nodes
+
+
 def _h_agg(view: View) -> float:
-    labels = view.labels[view.compared]
-    samples = [np.arange(len(labels))]
-    if len(view.labelled) >= 10_000:
+    counts, nodes = _with_isolated(view, view.counts)
+    labels, samples = view.labels[nodes], [np.arange(len(nodes))]
+    if len(nodes) >= 10_000:
         rng, size = np.random.default_rng(view.seed), 10_000 // view.classes
         members = [np.flatnonzero(labels == c) for c in range(view.classes)]
         samples = [np.concatenate([rng.permutation(rows)[:size] for rows in members]) for _ in range(10)]
         view.remarks.append(f"the mean of 10 samples of up to {size:,} nodes per class (seed {view.seed})")
-    return 2 * float(np.mean([closer_to_own_class(view.counts[rows], labels[rows]) for rows in samples])) - 1
+    ties = [np.mean(rows >= len(view.compared)) for rows in samples]  # a row of zeros would pass as a hit
+    shares = [closer_to_own_class(counts[rows], labels[rows]) for rows in samples]
+    return 2 * float(np.mean(shares) - np.mean(ties)) - 1
 
 
 def h_s_by_class(view: View) -> np.ndarray:
     "Class-wise structural homophily, with isolated nodes as rows of zeros."
     view.need_two_classes()
-    alone = np.setdiff1d(view.labelled, view.compared, assume_unique=True)
-    shares = sp.vstack([view.shares, sp.csr_array((len(alone), view.classes))], format="csr")
-    return class_consistency(shares, view.one_hot[np.concatenate([view.compared, alone])])
+    shares, nodes = _with_isolated(view, view.shares)
+    return class_consistency(shares, view.one_hot[nodes])
 
 
 def _h_s(view: View) -> float:
@@ -109,12 +121,13 @@ def _tri_hom(view: View) -> tuple[float, float]:
 CONVENTIONS: dict[str, Metric] = {
     "h_adj": _h_adj,
     "h_den": partial(label.h_den, extra=0),
-    "h_nei": partial(label.two_step_share, pick=label.commonest, itself=True),
+    "h_nei": _isolated_as_zero(partial(label.two_step_share, pick=label.commonest, itself=True)),
     "LI": _informativeness,
     "h_NS": _h_ns,
     "h_agg": _h_agg,
     "h_S": _h_s,
-    "h_LS_euc": _on_unit_rows(h_ls_euc),
+    "h_LS_cos": _isolated_as_zero(h_ls_cos),
+    "h_LS_euc": _isolated_as_zero(_on_unit_rows(h_ls_euc)),
     "h_attr": _on_unit_rows(attribute_agreement),
     "h_CF": _on_unit_rows(_h_cf),
     "h_F": _h_f,
