@@ -147,8 +147,10 @@ def _grouped(mark: str) -> str:
 
 
 def _bare(column: pd.Series) -> pd.Series:
-    text = as_text(column).str.lower().str.replace("−", "-")
-    return text.str.replace("[ \u202f'’](\\d{3})\\b", r"\1", regex=True).str.replace(r"\s*%$", "", regex=True)
+    text = as_text(column).str.lower().str.replace("−", "-").str.removesuffix("%").str.rstrip()
+    gap = "[ \u202f'’]"
+    grouped = text.str.fullmatch(rf"[+-]?\d{{1,3}}({gap}\d{{3}})+([.,]\d+)?")
+    return text.mask(grouped, text.str.replace(gap, "", regex=True))
 
 
 def _decimal_marks(text: pd.Series) -> set[str]:

@@ -111,7 +111,7 @@ def audit(graph: Graph) -> list[str]:
     return findings
 
 # %% ../../nbs/data/05_audit.ipynb #a271fbf1
-_REBUILDS = {
+_REBUILDS: dict[tuple[int, ...], str] = {
     (22_600, 32_684, 3162, 3137, 2510, 2376, 1383): "roman_empire",
     (24_492, 93_050, 6560, 9010, 5678, 2183, 1061): "amazon_ratings",
 }

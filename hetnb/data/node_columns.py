@@ -38,8 +38,9 @@ def _word_classes(cells: pd.Series) -> pd.Series:
 
 def read_labels(column: pd.Series, where: str) -> tuple[np.ndarray, list[str]]:
     "Class numbers, -1 for none, and the names of the classes."
-    if (several := column.map(lambda cell: isinstance(cell, list | dict | np.ndarray)).astype(bool)).any():
-        raise HetnbError(f"{where}, row {several.idxmax()}: {column.name} holds a list. Give each node one class.")
+    for row, cell in column.items() if column.dtype == object else ():
+        if isinstance(cell, list | dict | np.ndarray):
+            raise HetnbError(f"{where}, row {row}: {column.name} holds a list. Give each node one class.")
     cells = as_text(column)
     numbers = as_numbers(cells, where, decimal=".")
     numeric = (numbers.notna() | is_missing(cells)).all() and not cells.str.lower().isin(["true", "false"]).any()

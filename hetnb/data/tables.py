@@ -215,9 +215,9 @@ def _read_edges(
 
 
 def _split_columns(table: pd.DataFrame) -> list[str]:
-    masks = [name for name in table.columns if mask_column(name)]
+    parts = {name: mask[0] for name in table.columns if (mask := mask_column(name))}
     words = [name for name in table.columns if re.fullmatch(r"(split|subset|partition)\d*", column_key(name))]
-    return words or (masks if len({(mask_column(name) or ())[0] for name in masks}) > 1 else [])
+    return words or (list(parts) if len(set(parts.values())) > 1 else [])
 
 
 def table_graph(
