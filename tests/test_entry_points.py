@@ -1,0 +1,125 @@
+"""The command, papermill, the wheel, and the rules on what imports what."""
+
+import ast
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+
+import hetnb
+from hetnb.cli.main import main
+
+ROOT, BIN = Path(__file__).parents[1], Path(sys.executable).parent
+BELOW = {
+    "core": set(),
+    **{name: {"core"} for name in ("data", "embeddings", "models", "homophily")},
+    "training": {"core", "models"},
+    "grid": {"core", "models", "training", "data", "embeddings"},
+    "analysis": {"core", "homophily"},
+}
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hetnb.save_npz(hetnb.csbm3h(0.8, 0.9, 0, nodes=90), "g.npz")
+
+
+def call(*command, **options):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600, **options)
+
+
+@pytest.mark.parametrize("layer", BELOW)
+def test_a_layer_imports_only_those_below_it(layer):
+    used = set()
+    for file in (ROOT / "hetnb" / layer).glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and (node.level == 2 or (node.module or "").startswith("hetnb.")):
+                used.add(node.module.removeprefix("hetnb.").split(".")[0])
+    assert used - {layer} <= BELOW[layer] and (used or layer == "core")
+
+
+def test_light_commands_import_no_torch():
+    code = "import sys; from hetnb.cli.main import main; main(['info', 'g.npz']); sys.exit('torch' in sys.modules)"
+    result = call(sys.executable, "-c", code)
+    assert result.returncode == 0 and "fingerprint" in result.stdout
+
+
+def test_from_build_to_report(capsys):
+    assert main(["build", "sample", "-o", "s.npz", "--features", "tfidf@pca=8"]) == 0
+    assert np.load("s.npz")["node_features"].shape[1] == 8
+    capsys.readouterr()
+    assert main(["info", "s.npz", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["fingerprint"] == hetnb.load("sample").fingerprint
+    assert main(["homophily", "g.npz", "--json", "--split", "0"]) == 0
+    assert 0.6 < json.loads(capsys.readouterr().out)["h_edge"] < 1
+
+    assert main(["run", "g.npz", "--model", "mlp,gcn", "--splits", "2", "--epochs", "3"]) == 0
+    assert re.search(r"gcn +\d+\.\d\d ± \d+\.\d\d", capsys.readouterr().out)
+    assert main(["export", "-o", "runs.csv"]) == main(["report", "runs.csv", "-o", "page"]) == 0
+    assert "gcn" in Path("page/index.html").read_text()
+    assert main(["run", "g.npz", "--model", "mlp", "--splits", "1", "--lr", "1e30"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("rn sample", "Did you mean 'run'"),
+        ("run sampel", "Did you mean 'sample'"),
+        ("run g.npz --epohcs 5", "Did you mean '--epochs'"),
+        ("run g.npz --model gat-sepp", "Did you mean 'gat_sep'"),
+        ("run g.npz --model mlp gcn", "commas"),
+        ("run g.npz --results g.npz", "is a file"),
+        ("run", "Name the data"),
+        ("info empty.txt", "empty.txt"),
+        ("info binary.txt", "binary.txt"),
+        ("build g.npz -o g.csv", ".npz"),
+        ("report nowhere -o page", "does not exist"),
+    ],
+)
+def test_a_mistake_is_one_message(arguments, message, capsys):
+    Path("empty.txt").touch()
+    Path("binary.txt").write_bytes(bytes(range(256)) * 9)
+    assert main(arguments.split()) == 2
+    out, err = capsys.readouterr()
+    assert out == "" and message in err and err.count("\n") == 1
+
+
+def test_papermill_overrides_take_effect_and_typos_stop_it():
+    notebook = ROOT / "nbs/run_grid.ipynb"
+    overrides = ["-p", "dataset", "g.npz", "-p", "model", "gat_sep", "-p", "epochs", "3"]
+    result = call(BIN / "papermill", notebook, "out.ipynb", *overrides)
+    assert result.returncode == 0, result.stderr
+    assert hetnb.read_runs("results/runs").model.tolist() == ["gat_sep"] * 5
+    outputs = [
+        output.get("data", {}) for cell in nbformat.read("out.ipynb", 4).cells for output in cell.get("outputs", [])
+    ]
+    assert sum("image/png" in output for output in outputs) == 2
+
+    result = call(BIN / "papermill", notebook, "out.ipynb", "-p", "epohcs", "5")
+    assert result.returncode != 0 and "Did you mean 'epochs'" in result.stderr
+
+
+def test_a_wheel_works_from_another_folder(tmp_path):
+    source = shutil.copytree(
+        ROOT, "source", symlinks=True, ignore=shutil.ignore_patterns(".*", "_docs", "_proc", "results")
+    )
+    built = call(
+        sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", "site", f"./{source}"
+    )
+    assert built.returncode == 0, built.stderr
+    shutil.rmtree(source)
+    code = (
+        "import sys; sys.path.insert(0, 'site'); import hetnb; from hetnb.cli.main import main; "
+        f"assert hetnb.__file__.startswith({str(tmp_path / 'site')!r}), hetnb.__file__; "
+        "sys.exit(main(['info', 'sample']) or main(['notebooks', 'mine']))"
+    )
+    result = call(sys.executable, "-c", code)
+    assert result.returncode == 0, result.stderr
+    assert Path("mine/run_grid.ipynb").read_bytes() == (ROOT / "nbs/run_grid.ipynb").read_bytes()
