@@ -1,7 +1,7 @@
 """Time contextual encoding against a float32 loop over single sentences.
 
-python benchmarks/encoding.py roman_empire             # the full-size figure
-python benchmarks/encoding.py sample --sentences 20    # a quick look
+python -m benchmarks.encoding roman_empire             # the full-size figure
+python -m benchmarks.encoding sample --sentences 20    # a quick look
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Homophily metrics against PyG's, their growth with size, their memory, and the generator.
 
-python benchmarks/homophily.py                 # one million nodes, ten million edges, 64 features
-python benchmarks/homophily.py --nodes 20000   # a quick check
+python -m benchmarks.homophily                 # one million nodes, ten million edges, 64 features
+python -m benchmarks.homophily --nodes 20000   # a quick check
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How often each test rejects when nothing differs, and when something does.
 
-    python benchmarks/null_simulation.py [--repeats 2000] [--output results/null_simulation]
+    python -m benchmarks.null_simulation [--repeats 2000] [--output results/null_simulation]
 
 A repeat draws 300 nodes of two classes, three encoders' features for them and ten random 60/20/20 splits, and
 trains three learners on each. Under the null the encoders are exchangeable: no learner is better with one than

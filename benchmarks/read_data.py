@@ -1,6 +1,6 @@
 """Time the SNAP reader and the table reader against plain reads of the same generated files.
 
-python benchmarks/read_data.py [snap] [tables] [--scale 0.05] [--repeats 3]
+python -m benchmarks.read_data [snap] [tables] [--scale 0.05] [--repeats 3]
 """
 
 import argparse

@@ -28,8 +28,8 @@ def _preset_settings(graph: Graph, features: str, model: str, preset: str) -> Se
         metric = "roc_auc" if graph.num_classes == 2 else "accuracy"
         sizes = Settings(layers=2, hidden=16 if per_head else 128, heads=8, lr=1e-3, dropout=0.2, weight_decay=1e-3)
         return replace(sizes, epochs=1000, patience=40, metric=metric, optimiser="adam", standardise=True)
-    sizes = Settings(layers=2 if model == "h2gcn" else 3, hidden=16 if per_head else 64, heads=4, lr=0.01, dropout=0.2)
-    epochs, patience = (150, 20) if preset == "quick" else (600, 50)
+    sizes = Settings(layers=2 if model == "h2gcn" else 3, hidden=16 if per_head else 64, heads=4, lr=0.02, dropout=0.2)
+    epochs, patience = (120, 15) if preset == "quick" else (600, 50)
     return replace(sizes, epochs=epochs, patience=patience, watch_loss=True)
 
 # %% ../../nbs/grid/02_presets.ipynb #8ee4e253
@@ -74,7 +74,7 @@ def cell_settings(graph: Graph, features: str, model: str, options: Options) -> 
     axes = {name: value for name, value in options.overrides.items() if isinstance(value, tuple)}
     fixed = {name: value for name, value in options.overrides.items() if name not in axes}
     base = _preset_settings(graph, features, model, options.preset)
-    base = replace(base, **({"directed": base.directed or model == "dir_sage"} | fixed))
+    base = replace(replace(base, directed=base.directed or model == "dir_sage"), **fixed)
     if options.preset == "search":
         axes = search_axes(graph, model) | axes
         points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
@@ -85,7 +85,7 @@ def cell_settings(graph: Graph, features: str, model: str, options: Options) -> 
             raise HetnbError(f"{name} takes one value under the preset {options.preset}. To try several, use search.")
         base, points = replace(base, **{name: values[0] for name, values in axes.items()}), []
     lacking: dict[str, Any] = {} if model in WITH_HEADS else {"heads": 1}
-    tuning = replace(base, **({"epochs": TUNING_EPOCHS, "patience": TUNING_PATIENCE} | fixed))
+    tuning = replace(replace(base, epochs=TUNING_EPOCHS, patience=TUNING_PATIENCE), **fixed)
     return replace(base, **lacking), tuple(dict.fromkeys(replace(tuning, **(point | lacking)) for point in points))
 
 

@@ -56,7 +56,8 @@ class RunSpec:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> RunSpec:
-        return cls(**(stored | {"settings": Settings(**stored["settings"])}))
+        others = {name: value for name, value in stored.items() if name != "settings"}
+        return cls(settings=Settings(**stored["settings"]), **others)
 
 # %% ../../nbs/grid/03_spec.ipynb #db76daec
 Rows = Mapping[str, Mapping[str, Any]]  # by key

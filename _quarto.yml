@@ -1,0 +1,53 @@
+# nbs/_quarto.yml links here, so paths are relative to nbs/.
+project:
+  type: website
+  render: ["**/*.ipynb", "**/*.md"]
+
+format:
+  html:
+    theme: cosmo
+    toc: true
+    html-math-method: mathml # needs no network
+
+website:
+  search: true
+  page-navigation: true
+  sidebar:
+    style: docked
+    collapse-level: 1
+    contents:
+      - text: Tour
+        href: index.ipynb
+      - docs/study.md
+      - docs/own_graph.md
+      - docs/datasets.md
+      - docs/word_graphs.md
+      - docs/features.md
+      - docs/models.md
+      - docs/grids.md
+      - docs/clusters.md
+      - docs/statistics.md
+      - docs/report.md
+      - docs/homophily.md
+      - docs/reproduction.md
+      - docs/speed.md
+      - docs/reference.md
+      - docs/limits.md
+      - section: For papermill
+        contents: [run_grid.ipynb, build_dataset.ipynb, paper_figures.ipynb, homophily_study.ipynb]
+      - section: Source
+        contents:
+          - api.ipynb
+          - { section: Core, contents: "core/*" }
+          - { section: Data, contents: "data/*" }
+          - { section: Embeddings, contents: "embeddings/*" }
+          - { section: Models, contents: "models/*" }
+          - { section: Training, contents: "training/*" }
+          - { section: Grid, contents: "grid/*" }
+          - { section: Homophily, contents: "homophily/*" }
+          - { section: Analysis, contents: "analysis/*" }
+          - { section: Tri-Hom study, contents: "trihom/*" }
+          - { section: Workflows, contents: "workflows/*" }
+          - { section: Command, contents: "cli/*" }
+
+metadata-files: [nbdev.yml]
