@@ -13,7 +13,7 @@ from importlib import metadata
 from typing import Any, NoReturn
 
 from ..core.errors import HetnbError, unknown_name
-from ..grid.options import OTHERS, OVERRIDES
+from ..grid.options import LAUNCH, OTHERS, OVERRIDES, SLURM, read_flag
 
 # %% ../../nbs/cli/00_arguments.ipynb #b7a67961
 DATA_FLAGS = {
@@ -46,6 +46,10 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _spellings(name: str) -> list[str]:
+    return list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
+
+
 def _add_grid(parser: argparse.ArgumentParser, models: str, results: str) -> None:
     parser.add_argument("--features", help=f"{_FEATURES}, or a comma list (default: the graph's usual ones)")
     parser.add_argument("--model", help=f"name, file.py:Class or module:Class, or a comma list (default: {models})")
@@ -56,7 +60,14 @@ def _add_grid(parser: argparse.ArgumentParser, models: str, results: str) -> Non
     for name, (_, text) in OVERRIDES.items():
         bare: dict[str, Any] = {"directed": "true", "class_weight": "balanced"}
         optional: dict[str, Any] = {"nargs": "?", "const": bare[name]} if name in bare else {}
-        group.add_argument(*dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]), help=text, **optional)
+        group.add_argument(*_spellings(name), help=text, **optional)
+
+
+def _add_launch(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("with --slurm")
+    for name, (reader, text) in LAUNCH.items():
+        action = "store_true" if reader is read_flag else "append" if name == "sbatch" else "store"
+        (group if name in SLURM else parser).add_argument(*_spellings(name), action=action, default=None, help=text)
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -84,7 +95,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     homophily.add_argument("--seed", type=int, default=0, help="for the metrics that sample")
     for parser in (info, homophily):
         parser.add_argument("--json", action="store_true", help="print JSON")
-    _add_grid(command("run", "train the missing runs of a features x models grid", data=True), "all", "results/runs")
+    run = command("run", "train the missing runs of a features x models grid", data=True)
+    _add_grid(run, "all", "results/runs")
+    _add_launch(run)
     status = command("status", "show what is done, failed and missing")
     export = command("export", "write a store's table of runs as CSV")
     export.add_argument(
@@ -111,7 +124,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     root, commands = _parsers()
     if argv and not argv[0].startswith("-") and argv[0] not in commands:
         raise unknown_name("command", argv[0], commands)
-    args, extra = root.parse_known_args(argv or ["--help"])
+    words = list(argv)
+    while "--sbatch" in words[:-1]:  # its value may look like a flag of ours
+        at = words.index("--sbatch")
+        words[at : at + 2] = [f"--sbatch={words[at + 1]}"]
+    args, extra = root.parse_known_args(words or ["--help"])
     if extra and extra[0].startswith("-"):
         flags = dict.fromkeys(re.findall(r"--[\w-]+", commands[args.command].format_usage()))
         raise unknown_name("flag", extra[0].partition("=")[0], flags)

@@ -19,7 +19,7 @@ from ..core.files import write_text
 from ..core.graph import Graph
 from ..core.summary import summarise
 from ..data.load import load
-from ..grid.options import OTHERS, OVERRIDES, read_options
+from ..grid.options import LAUNCH, OTHERS, OVERRIDES, read_launch, read_options
 
 # %% ../../nbs/cli/01_commands.ipynb #ca1355d1
 def _graph(args: Namespace) -> Graph:
@@ -102,8 +102,8 @@ def homophily(args: Namespace) -> int:
 # %% ../../nbs/cli/01_commands.ipynb #c9c37bde
 def _grid_options(args: Namespace) -> dict[str, Any]:
     given = {name: value for name, value in vars(args).items() if value is not None}
-    options = {name: given[name] for name in OTHERS | OVERRIDES if name in given}
-    read_options(**options)  # a mistake is reported before the data is read
+    options = {name: given[name] for name in OTHERS | OVERRIDES | LAUNCH if name in given}
+    read_launch(**options)  # a mistake is reported before the data is read
     return options | {name: given[name] for name in ("features", "model", "results") if name in given}
 
 
@@ -115,7 +115,9 @@ def run(args: Namespace) -> int:
     from hetnb.grid.runner import run_grid
 
     runs = run_grid(graph, **options)
-    if len(finals := runs[runs.stage == "final"]):
+    if runs.attrs.get("jobs"):
+        print("Jobs in the queue:", *runs.attrs["jobs"])
+    elif len(finals := runs[runs.stage == "final"]):
         metric, preset, splits = finals.metric.iloc[0], finals.preset.iloc[0], finals.split.nunique()
         print(f"{graph.name}, preset {preset}: test {metric} in percent, mean ± std over {splits} split(s)")
         print(score_table(runs, metric).reset_index().to_string(index=False))
@@ -132,6 +134,8 @@ def status(args: Namespace) -> int:
     if failed + missing:
         known = found.seconds_left
         print("Time left:", "unknown until a run ends" if known is None else f"about {duration(known)} for one worker")
+        if found.queue:
+            print("Slurm:", found.queue)
     for failure in found.failures:
         print("Failed:", failure)
     return 0

@@ -30,7 +30,7 @@ def _dispatch(argv: Sequence[str]) -> int:
             print(f"{'warning' if category is HetnbWarning else category.__name__}: {message}", file=sys.stderr)
 
     with warnings.catch_warnings():
-        warnings.showwarning = show  # type: ignore[assignment]
+        warnings.showwarning = show
         status = getattr(commands, args.command)(args)
     sys.stdout.flush()
     return status

@@ -6,7 +6,12 @@
 __all__ = ['missing', 'memory_per_worker', 'execute', 'collect', 'run_grid']
 
 # %% ../../nbs/grid/09_runner.ipynb #fb41262b
+import pickle
+import shlex
+import sys
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +22,19 @@ from tqdm import tqdm
 from ..core.errors import warn
 from ..data.load import load
 from .inputs import Inputs
-from .options import read_options
+from .options import Launch, Options, Slurm, read_launch
 from .plan import make_plan, prepare
 from .presets import edges_of_range
 from .spec import Plan, RunSpec
 from .store import DEFAULT_RESULTS, Store, table_of
-from .workers import Pool, run_here
+from .workers import Pool, run_here, unclaimed_first
 from ..training.hardware import choose_device, total_memory
 
 # %% ../../nbs/grid/09_runner.ipynb #856edd02
 def missing(plan: Plan, store: Store) -> list[RunSpec]:
     "The runs that can start now."
     done = store.done()
-    return [spec for spec in plan.specs(done, store.failed()) if spec.key not in done]
+    return [spec for spec in store.specs(plan) if spec.key not in done]
 
 
 def memory_per_worker(inputs: Inputs, workers: int) -> int:
@@ -40,17 +45,21 @@ def memory_per_worker(inputs: Inputs, workers: int) -> int:
 
 def execute(plan: Plan, inputs: Inputs, store: Store, workers: int) -> None:
     "Run what `store` lacks of `plan`."
+    store.check_arrays(plan)
     if not (specs := missing(plan, store)):
         return
+    store.check_writable()
     prepare(specs, inputs, memory_per_worker(inputs, workers))
     store.add_plan(plan)
-    done = store.done()
-    finished = sum(spec.key in done for spec in plan.specs(done, store.failed()))
-    tried: set[str] = set()
+    sent = inputs.for_workers([cell.template for cell in plan.cells]) if workers > 1 else b""
+    pool = Pool(workers, torch.get_num_threads(), partial(pickle.loads, sent), store)
+    finished, tried = len(store.specs(plan)) - len(specs), set()
     bar = tqdm(total=plan.size, initial=finished, desc=inputs.graph.name, unit="run", smoothing=0, mininterval=1)
-    with bar, closing(Pool(workers, inputs, store)) as pool:
+    with bar, closing(pool):
         while specs:
-            for spec in pool.run(specs) if workers > 1 else run_here(specs, inputs, store):
+            turns = unclaimed_first(specs, store)
+            for spec in pool.run(turns) if workers > 1 else run_here(turns, inputs, store):
+                store.release(spec.key)
                 tried.add(spec.key)
                 bar.update()
             specs = [spec for spec in missing(plan, store) if spec.key not in tried]
@@ -59,10 +68,11 @@ def execute(plan: Plan, inputs: Inputs, store: Store, workers: int) -> None:
 def collect(plan: Plan, store: Store) -> pd.DataFrame:
     "The table of `plan`'s finished runs. `attrs` has its `failed` runs and the winners at the `edge_of_range`."
     done, failed = store.done(), store.failed()
-    specs = plan.specs(done, failed)
-    runs = table_of(
-        ({**done[s.key], "dataset": s.dataset, "features": s.features} for s in specs if s.key in done), store
-    )
+    specs = store.specs(plan)
+    finished = [spec for spec in specs if spec.key in done]
+    runs = table_of((done[spec.key] for spec in finished), store)
+    for name in ("dataset", "features"):  # a record has the names of the launch that made it
+        runs[name] = pd.Series([getattr(spec, name) for spec in finished], dtype=runs[name].dtype)
     runs.attrs["failed"] = [f"{s}: {failed[s.key]['cause']}" for s in specs if s.key in failed and s.key not in done]
     runs.attrs["edge_of_range"] = [
         f"{cell.template.features} x {cell.template.model}: {', '.join(edges)}"
@@ -78,6 +88,47 @@ def collect(plan: Plan, store: Store) -> pd.DataFrame:
         warn("These winners lie on the edge of their range, so a wider one might do better:\n  " + "\n  ".join(at_edge))
     return runs
 
+# %% ../../nbs/grid/09_runner.ipynb #6bcd5dcf
+def _describe(plan: Plan, store: Store, launch: Launch) -> str:
+    "What a dry run prints."
+    done, failed, rows = store.done(), store.failed(), []
+    for cell in plan.cells:
+        finished = [spec.stage for spec in replace(plan, cells=(cell,)).specs(done, failed) if spec.key in done]
+        trials, finals = len(cell.trials), len(plan.splits) * len(plan.seeds)
+        left = trials - finished.count("tune"), finals - finished.count("final")
+        rows.append([cell.template.features, cell.template.model, trials, finals, len(finished), *left])
+    cells = pd.DataFrame(rows, columns=["features", "model", "trials", "finals", "done", "trials_left", "finals_left"])
+    trials, finals, first = cells.pop("trials_left").sum(), cells.pop("finals_left").sum(), plan.cells[0].template
+    lines = [
+        f"{first.dataset}: preset {first.preset}, precision {first.precision}, device {launch.options.device}",
+        cells.to_string(index=False),
+        f"\n{plan.size:,} runs, {trials + finals:,} of them to do.",
+    ]
+    if trials + finals:
+        lines.append(f"They add {trials + 2 * finals + 1:,} files to {store.folder}: records, arrays and the plan.")
+        if launch.slurm:
+            from hetnb.grid.slurm import describe_jobs
+
+            lines.append(describe_jobs(plan, store, launch.options, launch.slurm))
+    return "\n".join(lines)
+
+
+def _run_on_slurm(plan: Plan, inputs: Inputs, store: Store, options: Options, slurm: Slurm) -> pd.DataFrame:
+    from hetnb.grid.slurm import submit, wait_for
+
+    store.check_arrays(plan)
+    if jobs := submit(plan, inputs, store, options, slurm):
+        status = shlex.join(["hetnb", "status", "--results", str(store.folder)])
+        print(f"You can log out. Follow with `{status}`; stop with `scancel {' '.join(jobs)}`.", file=sys.stderr)
+    if slurm.wait:
+        wait_for(jobs, store)
+    runs = collect(plan, store)
+    runs.attrs["jobs"] = [] if slurm.wait else jobs
+    if slurm.wait and (lost := plan.size - len(runs) - len(runs.attrs["failed"])):
+        warn(note := f"{lost} runs were still missing when the jobs ended. Their logs are in {store.folder / 'slurm'}.")
+        runs.attrs["failed"].append(note)
+    return runs
+
 
 def run_grid(
     graph: Any,  # a Graph, or anything that `hetnb.load` takes
@@ -86,10 +137,16 @@ def run_grid(
     preset: str = "quick",
     splits: int | None = None,  # how many; by default, the preset's number
     results: str | Path | None = DEFAULT_RESULTS,  # the store's folder
-    **options: Any,  # split, workers, seed, precision, device, control, trials, and the overrides
+    **options: Any,  # split, workers, seed, precision, device, control, trials, the overrides, slurm and its options
 ) -> pd.DataFrame:
     "Train every model on every set of features, skipping the runs that `results` already has."
-    checked, store = read_options(preset=preset, splits=splits, **options), Store(results or DEFAULT_RESULTS)
-    plan, inputs = make_plan(load(graph), features, model, checked)
-    execute(plan, inputs, store, checked.workers)
+    launch, store = read_launch(preset=preset, splits=splits, **options), Store(results or DEFAULT_RESULTS)
+    here = replace(launch.options, device="cpu") if launch.slurm else launch.options
+    plan, inputs = make_plan(load(graph), features, model, here)
+    if launch.dry_run:
+        print(_describe(plan, store, launch))
+        return collect(replace(plan, cells=()), store)
+    if launch.slurm:
+        return _run_on_slurm(plan, inputs, store, launch.options, launch.slurm)
+    execute(plan, inputs, store, here.workers)
     return collect(plan, store)

@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 
 from ..core.errors import HetnbError
+from .queue import job_ids, live_tasks
 from .spec import Cell, Plan, Rows
 from .store import Store
 
@@ -27,6 +28,7 @@ class Status:
     cells: pd.DataFrame  # one row per cell: done, failed, missing
     failures: list[str]
     seconds_left: float | None  # None until a run has finished
+    queue: str  # what Slurm still holds, if the store has been submitted to it
 
 
 def _runs_of(cell: Cell, plan: Plan, done: Rows, failed: Rows) -> set[Any]:
@@ -38,13 +40,25 @@ def _runs_of(cell: Cell, plan: Plan, done: Rows, failed: Rows) -> set[Any]:
 
 
 def _seconds_left(cells: pd.DataFrame, seconds: list[list[float]]) -> float | None:
-    by_model = defaultdict(list)
+    by_model: dict[str, list[float]] = defaultdict(list)
     for model, times in zip(cells.model, seconds, strict=True):
         by_model[model] += times
     if not (everything := [time for times in seconds for time in times]):
         return None
     usual = [fmean(times or by_model[model] or everything) for model, times in zip(cells.model, seconds, strict=True)]
     return float(((cells.failed + cells.missing) * usual).sum())
+
+
+def _queue(store: Store) -> str:
+    if not store.jobs():
+        return ""
+    try:
+        live = live_tasks(store)
+    except HetnbError as error:
+        return f"unknown. {error}"
+    if live:
+        return f"{len(live)} task(s) queued or running, of job {', '.join(job_ids(live))}"
+    return f"no task is left in the queue. Launch again for the rest; the logs are in {store.folder / 'slurm'}"
 
 
 def read_status(results: str | Path) -> Status:
@@ -67,9 +81,10 @@ def read_status(results: str | Path) -> Status:
         seconds.append([done[key]["seconds"] for key in finished if "seconds" in done[key]])
         failures += sorted(f"{names[0]}, {failure['run']}: {failure['cause']}" for failure in broken)
     cells = pd.DataFrame(rows, columns=[*_CELL, "done", "failed", "missing"])
+    left = (cells.failed + cells.missing).any()
     ambiguous = cells.duplicated(list(_CELL[:5])).any()  # the hashes are shown only where names do not suffice
     hidden = [name for name in _CELL[5:] if not ambiguous or cells[name].nunique() == 1]
-    return Status(cells.drop(columns=hidden), failures, _seconds_left(cells, seconds))
+    return Status(cells.drop(columns=hidden), failures, _seconds_left(cells, seconds), _queue(store) if left else "")
 
 
 def duration(seconds: float) -> str:
