@@ -1,0 +1,69 @@
+"""Files of format 1, which every later release must open. Never write tests/data/format_1 again: add a folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hetnb
+from hetnb import HetnbError
+from hetnb.core.cache import cached_arrays
+from hetnb.grid.status import read_status
+from hetnb.grid.store import Store
+
+pytestmark = pytest.mark.filterwarnings("error::hetnb.HetnbWarning")  # nothing may be taken for damaged
+FINAL = "c3588ce9bf2e4826"
+
+
+@pytest.fixture
+def files(tmp_path):
+    return shutil.copytree(Path(__file__).parent / "data" / "format_1", tmp_path / "files")
+
+
+def test_the_graph(files):
+    graph = hetnb.load(files / "graph.npz")
+    assert (graph.name, graph.num_nodes, graph.class_names) == ("orchard", 30, ("apple", "pear", "plum"))
+    assert (graph.fingerprint, graph.splits.hash) == ("d2bee46d2e508c15", "b94476f374883fe4")
+    assert graph.text[1] == "green pear tree1" and (graph.features.argmax(axis=1) == graph.labels).all()
+
+
+def test_the_feature_file(files, monkeypatch):
+    monkeypatch.setenv("HETNB_CACHE", str(files / "cache"))
+    monkeypatch.setattr("hetnb.embeddings.encode._compute", lambda *_: pytest.fail("the file was not used"))
+    x = hetnb.encode(hetnb.load(files / "graph.npz"), "tfidf")
+    assert x.shape == (30, 11) and x.sum() == pytest.approx(51.71661)
+
+
+@pytest.mark.parametrize("name", ["store", "runs.csv"])
+def test_the_table_of_runs(files, name):
+    runs = hetnb.read_runs(files / name)
+    assert runs.stage.tolist() == ["final", "tune", "tune"] and (runs.key[0], runs.f1_pear[0]) == (FINAL, 1)
+    assert runs.val_score.tolist() == pytest.approx([1, 2 / 9, 1], abs=1e-6)
+
+
+def test_the_plan_the_failure_and_the_arrays(files):
+    status = read_status(files / "store")  # these counts hold only while a spec keeps its key
+    assert status.cells[["done", "failed", "missing"]].values.tolist() == [[3, 1, 0]]
+    assert status.failures == ["orchard, tfidf x mlp, split 1: out of memory"]
+    assert Store(files / "store").arrays(FINAL)["guess"].tolist() == [1, 0, 1, 2, 2, 0]
+
+
+@pytest.mark.parametrize("kind", ["records", "plans", "failed"])
+def test_newer_json_is_refused_by_name_and_left_alone(files, kind):
+    path = min((files / "store" / kind).iterdir())
+    path.write_text(json.dumps({"format": 2, "laid out": "anew"}))
+    with pytest.raises(HetnbError, match=f"{path.name} has format 2.*Upgrade hetnb"):
+        read_status(files / "store")
+    assert path.exists()
+
+
+@pytest.mark.parametrize(
+    "read", [lambda path: Store(path.parents[1]).arrays(FINAL), lambda path: cached_arrays(path, dict)]
+)
+def test_newer_arrays_are_refused_by_name_and_left_alone(files, read):
+    np.savez(path := files / "store" / "arrays" / f"{FINAL}.npz", format=2)
+    with pytest.raises(HetnbError, match=f"{path.name} has format 2"):
+        read(path)
+    assert path.exists()

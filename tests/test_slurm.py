@@ -1,0 +1,296 @@
+"""Slurm: its options and script, which need no cluster, and real jobs, which `make test-slurm` runs."""
+
+import importlib
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import nbformat
+import pytest
+import torch
+from grid_support import PUPPET, Puppet, assert_same_store, run, tiny_graph, until
+
+import hetnb
+from hetnb import HetnbError, HetnbWarning
+from hetnb.cli.arguments import parse
+from hetnb.cli.main import main
+from hetnb.core.files import resource
+from hetnb.grid import slurm as launcher
+from hetnb.grid.options import LAUNCH, OTHERS, OVERRIDES, Slurm, read_launch
+from hetnb.grid.queue import ask, live_tasks
+from hetnb.grid.spec import RunSpec
+from hetnb.grid.status import read_status
+from hetnb.grid.store import Store
+from hetnb.grid.task import STALLS, Slot, Staged, Task
+from hetnb.grid.workers import Pool
+from hetnb.training.settings import Settings
+
+pytestmark = pytest.mark.filterwarnings("ignore:These winners")
+ROOT = Path(__file__).parents[1]
+SEARCH = {"preset": "fair", "trials": 3}
+AWKWARD = """it's "a" $(touch hit) `touch hit`; #1 *"""
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        *[({"time": time}, {"time": 90}) for time in (90, "90", "1.5h", "1:30:00", "01:29:01", "0-1:30")],
+        *[({"memory": size}, {"memory": 1536}) for size in (1.5, "1.5G", "1536M", "1.5 GiB", "1536mb")],
+        *[
+            ({"sbatch": sbatch}, {"sbatch": {"mail-type": "END", "exclusive": True}})
+            for sbatch in (
+                "mail-type=END exclusive",
+                "--exclusive --mail-type END",
+                ["--mail-type=END", "--exclusive"],
+                {"mail_type": "END", "exclusive": True, "qos": None},
+            )
+        ],
+        ({"account": 1234, "gpus": 2}, {"account": "1234", "gpus": "2"}),
+    ],
+)
+def test_options_as_people_write_them(given, expected):
+    assert read_launch(slurm=True, **given).slurm == Slurm(**expected)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"partiton": "gpu"}, "Did you mean 'partition'"),
+        ({"partition": "gpu\n#SBATCH --x"}, "one line"),
+        ({"time": "4:00"}, "4:00:00"),  # minutes and seconds to Slurm, hours and minutes to most people
+        ({"time": 0}, "time must be"),
+        ({"memory": 16000}, "needs a unit"),
+        ({"gpus": "many"}, "v100:1"),
+        ({"concurrency": 0}, "at least 1"),
+        ({"sbatch": "time=5"}, "own option, time"),
+        ({"sbatch": "--output=x"}, "Leave it out"),
+        ({"sbatch": "-q long"}, "long options"),
+        ({"sbatch": "comment='open"}, "Cannot read"),
+        ({"sbatch": {"comment": "a\nb"}}, "one line"),
+        ({"sbatch": "gres=ssd:1", "gpus": 1}, "list the GPUs there"),
+        ({"device": "cuda"}, "Set gpus 1"),
+        ({"device": "cpu", "gpus": 1}, "idle"),
+        ({"slurm": "false", "gpus": 1}, "Set slurm too"),
+    ],
+)
+def test_mistakes_in_the_options(given, message):
+    with pytest.raises(HetnbError, match=message):
+        read_launch(**({"slurm": True} | given))
+
+
+def test_the_flags_and_the_notebook_have_every_option():
+    cells = nbformat.read(ROOT / "nbs" / "run_grid.ipynb", 4).cells
+    parameters = {}
+    exec(next(cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])), parameters)
+    names = (LAUNCH | OTHERS | OVERRIDES).keys()
+    assert names <= parameters.keys() and names <= vars(parse(["run", "sample"])).keys()
+    assert read_launch(**{name: parameters[name] for name in names}) == read_launch()
+
+
+@pytest.mark.parametrize("gpus", [{"gpus": 1}, {"sbatch": "gres=gpu:a100:1"}, {"sbatch": "--gpus-per-node=1"}])
+def test_gpus_mean_cuda_and_float32_whatever_the_launcher_has(gpus):
+    options = read_launch(slurm=True, **gpus).options
+    assert (options.device, options.precision) == ("cuda", "float32")
+
+
+@pytest.fixture
+def no_slurm(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
+
+
+def test_a_dry_run_needs_no_slurm_and_writes_nothing(tmp_path, no_slurm, capsys):
+    hetnb.save_npz(tiny_graph(), tmp_path / "graph.npz")
+    grid = "--model mlp,gcn --preset fair --trials 6 --splits 2 --slurm --dry-run --runs-per-task 2 --array-size 5"
+    cluster = "--partition gpu --account lab --gpus v100:1 --cpus 4 --memory 8G --time 2h --concurrency 3"
+    paths = [str(tmp_path / "graph.npz"), "--results", str(tmp_path / AWKWARD)]
+    assert main(["run", *paths, *grid.split(), *cluster.split(), "--sbatch", "--constraint=a|b"]) == 0
+    printed = capsys.readouterr().out
+    assert "precision float32, device cuda" in printed and "16 runs, 16 of them to do" in printed
+    assert "add 21 files" in printed and "Job 1: 12 runs in 5 task(s)" in printed
+    lines = printed.splitlines()
+    directives = {shlex.split(line.removeprefix("#SBATCH"))[0] for line in lines if line.startswith("#SBATCH")}
+    expected = "partition=gpu account=lab gres=gpu:v100:1 cpus-per-task=4 mem=8192M time=120 constraint=a|b requeue"
+    assert {f"--{word}" for word in [*expected.split(), "array=0-4%3", "dependency=afterany:JOB_1"]} <= directives
+    assert shlex.split(next(line for line in lines if line.startswith("srun")))[-1] == f"{paths[-1]}/slurm"
+    assert [path.name for path in tmp_path.iterdir()] == ["graph.npz"]
+
+
+def test_a_dry_run_counts_what_is_done(tmp_path, capsys):
+    run(tmp_path, splits=2)
+    assert run(tmp_path, dry_run=True).empty and "3 runs, 1 of them to do" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("store", "message"), [("store", "not on the PATH"), ("50%j", "cannot write logs")])
+def test_what_cannot_be_submitted_leaves_no_store(tmp_path, no_slurm, store, message):
+    with pytest.raises(HetnbError, match=message):
+        run(tmp_path / store, slurm=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_always_outlasts_the_time_limit_is_given_up(tmp_path, monkeypatch):
+    spec = RunSpec("g", "", "", "x", "", "mlp", "", Settings(), "quick", "", "float32")
+    tasks = [Task(Staged(tmp_path, {}, b"", [], "cpu", 1, 1), [Slot(spec), Slot(replace(spec, split=1))])]
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # the task runs in pytest's own process
+
+    def time_out(pool, specs):
+        pool.running[None] = 0, specs[0]
+        tasks.append(tasks[-1].checkpoint().function)
+        return []
+
+    monkeypatch.setattr(Pool, "run", time_out)
+    for _ in range(STALLS):
+        tasks[-1]()
+    assert [len(task.slots) for task in tasks] == [2, 2, 2, 1]
+    (failure,) = Store(tmp_path).failed().values()
+    assert "split 0" in failure["run"] and "Raise time" in failure["cause"]
+
+
+def test_the_supervisor_of_a_task_needs_no_torch():
+    code = "import sys, hetnb.grid.task; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """The private Slurm, with an empty queue before and after."""
+    if not os.environ.get("HETNB_PRIVATE_SLURM"):
+        pytest.fail("These tests cancel jobs, so they run only under tests/with_slurm.sh.")
+    monkeypatch.chdir(tmp_path)
+    yield
+    ask("scancel", "--me")
+    until(queue_is_empty)
+    for log in tmp_path.rglob("*.out"):  # pytest shows these after a failure
+        print(log.name, log.read_text())
+
+
+def queue_is_empty():
+    return not ask("squeue", "--noheader").strip()
+
+
+def start_again_now(task):
+    """Slurm keeps a requeued task waiting for two minutes."""
+    until(lambda: ask("squeue", "--noheader", "--format=%T", f"--jobs={task}").strip() == "PENDING")
+    ask("scontrol", "update", f"JobId={task}", "StartTime=now")
+
+
+@pytest.mark.slurm
+def test_a_search_is_queued_once_and_its_final_runs_follow(cluster, tmp_path, monkeypatch):
+    class Own(torch.nn.Linear):
+        def __init__(self, in_channels, out_channels):
+            super().__init__(in_channels, out_channels)
+
+        def forward(self, x, edge_index):
+            return super().forward(x)
+
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library" / "lab_models.py").write_text(PUPPET)
+    monkeypatch.syspath_prepend(tmp_path / "library")  # only the launcher has this on its path
+    Imported = importlib.import_module("lab_models").Puppet
+
+    def doubled(graph):
+        assert "SLURM_JOB_ID" not in os.environ, "a node computed the features"
+        return 2 * graph.features
+
+    store, grid = tmp_path / AWKWARD, SEARCH | {"model": ["sage", Own, Imported], "features": [doubled]}
+    options = {"slurm": True, "runs_per_task": 1, "concurrency": 1, "sbatch": {"comment": AWKWARD, "hold": True}}
+    monkeypatch.setenv("HETNB_CACHE", str(tmp_path / "cache"))
+    first, second = run(store, **grid, **options).attrs["jobs"]
+    assert len(live_tasks(Store(store))) == 4  # two arrays, at the cluster's limit of two tasks
+    assert ask("squeue", "--noheader", "--format=%k", f"--jobs={first}").strip() == AWKWARD
+    predicted = launcher.script(read_launch(**options).slurm, 1, Store(store), 2, [first])
+    assert (store / "slurm" / f"{second}_submission.sh").read_text() == predicted
+
+    with pytest.warns(HetnbWarning, match=f"18 runs are already in Slurm's queue .job {first}, {second}"):
+        assert run(store, **grid, **options).attrs["jobs"] == [first, second]
+    assert read_status(store).queue.startswith("4 task(s) queued")
+    ask("scancel", second)
+    until(lambda: len(live_tasks(Store(store))) == 2)
+    with pytest.warns(HetnbWarning, match="9 runs are already"):  # only the final runs are queued anew
+        assert len(run(store, **grid, slurm=True).attrs["jobs"]) == 2
+
+    (tmp_path / "cache").rename(tmp_path / "out of the nodes' reach")
+    ask("scontrol", "release", first)
+    with pytest.warns(HetnbWarning, match="already"):
+        runs = run(store, **grid, slurm=True, wait=True)
+    assert len(runs) == 18 and not runs.attrs["failed"] and not (tmp_path / "cache").exists()
+    assert run(store, **grid, slurm=True).attrs["jobs"] == [] and not list(tmp_path.rglob("hit"))
+    run(tmp_path / "calm", **grid)
+    assert_same_store(store, tmp_path / "calm")
+
+
+@pytest.mark.slurm
+def test_requeue_time_out_pre_emption_and_scancel_in_mid_run(cluster, tmp_path):
+    puppet = Puppet(tmp_path / "own")
+    grid = SEARCH | {"model": "own/puppet.py:Puppet"}
+    run(tmp_path / "calm", **grid)
+    puppet.order("hold")
+    search, finals = run(puppet.store, **grid, slurm=True).attrs["jobs"]
+    stops = [("scontrol", "requeue"), ("scancel", "--signal=USR2"), ("scancel", "--signal=TERM")]
+    for restarts, stop in enumerate(stops, 1):
+        until(puppet.held)
+        ask(*stop, search)
+        until(lambda: not puppet.held())
+        start_again_now(search)
+        assert f"Restarts={restarts}" in ask("scontrol", "show", "job", search)
+        assert ask("squeue", "--noheader", "--format=%T", f"--jobs={finals}").strip() == "PENDING"
+    until(puppet.held)
+    ask("scancel", finals, search)
+    until(queue_is_empty)
+    until(lambda: not puppet.held())
+    status = read_status(puppet.store)
+    assert status.cells[["done", "failed", "missing"]].values.tolist() == [[1, 0, 5]] and "no task" in status.queue
+    assert not any("Traceback" in log.read_text() for log in puppet.store.glob("slurm/*.out"))
+
+    puppet.release()
+    assert not run(puppet.store, **grid, slurm=True, wait=True).attrs["failed"]
+    assert_same_store(puppet.store, tmp_path / "calm")
+
+
+@pytest.mark.slurm
+def test_a_killed_worker_costs_its_task_one_run(cluster, tmp_path, capsys):
+    puppet = Puppet(tmp_path / "own")
+    puppet.order("die")
+    hetnb.save_npz(tiny_graph(), "graph.npz")
+    options = ["--splits", "3", "--epochs", "3", "--slurm", "--wait", "--memory", "2G"]
+    assert main(["run", "graph.npz", "--model", puppet.model, "--results", str(puppet.store), *options]) == 1
+    assert "worker process died" in capsys.readouterr().err and len(hetnb.read_runs(puppet.store)) == 2
+
+
+@pytest.mark.slurm
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a node with no GPU")
+def test_a_node_that_cannot_use_its_gpu_says_so_and_stops(cluster, monkeypatch):
+    monkeypatch.setattr(Slurm, "uses_gpu", True)  # this cluster would refuse a real request for one
+    with pytest.warns(HetnbWarning, match="3 of 3 runs failed(?s:.*)Its Slurm task stopped. Device cuda"):
+        assert run("store", device="auto", slurm=True, wait=True).empty
+
+
+@pytest.mark.slurm
+def test_a_node_with_another_protocol_says_so_and_stops(cluster, monkeypatch):
+    monkeypatch.setattr("hetnb.grid.plan.RunSpec", partial(RunSpec, protocol=99))
+    with pytest.warns(HetnbWarning, match="3 of 3 runs failed(?s:.*)The plan has protocol revision 99"):
+        assert run("store", slurm=True, wait=True).empty
+
+
+@pytest.mark.slurm
+def test_a_refused_job_is_one_message(cluster):
+    with pytest.raises(HetnbError, match=r"Slurm refused the job(?s:.*)[Ii]nvalid partition"):
+        run("store", slurm=True, partition="absent")
+
+
+@pytest.mark.slurm
+def test_the_example_script_runs_papermill_jobs_on_one_store(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("NOTEBOOK", str(ROOT / "nbs" / "run_grid.ipynb"))
+    hetnb.save_npz(tiny_graph(), "graph.npz")
+    parameters = "-p dataset graph.npz -p splits 3 -p epochs 3 -p precision float32 -p device cpu"
+    resources = ["--array=0-1", "--gres=none", "--cpus-per-task=1", "--mem=2G"]
+    ask("sbatch", *resources, str(resource("run_grid.sbatch")), *parameters.split())
+    until(queue_is_empty)
+    run("calm", hetnb.load("graph.npz"), model="mlp,gcn")
+    assert_same_store("results/runs", "calm")
