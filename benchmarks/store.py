@@ -1,6 +1,6 @@
 """Time reading and resuming a large store against a bare loop of json.load over its records.
 
-python benchmarks/store.py [--records 50000] [--repeats 3]
+python -m benchmarks.store [--records 50000] [--repeats 3]
 
 Every record is a final run with an arrays file, which is the slowest case to resume.
 """
