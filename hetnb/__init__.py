@@ -11,26 +11,26 @@ __all__ = ['GAResearchDataset', 'Graph', 'HetnbError', 'HetnbWarning', 'best_cel
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
-# %% ../nbs/api.ipynb #358c3756
+# %% ../nbs/api.ipynb #af9d8483
 if TYPE_CHECKING:
-    from hetnb.analysis.comparisons import best_cells, paired_tests  # noqa: F401
-    from hetnb.analysis.gains import gains  # noqa: F401
-    from hetnb.analysis.interactions import interactions  # noqa: F401
-    from hetnb.analysis.ranks import rank_stability  # noqa: F401
-    from hetnb.core.errors import HetnbError, HetnbWarning  # noqa: F401
-    from hetnb.core.graph import Graph  # noqa: F401
-    from hetnb.core.summary import summarise  # noqa: F401
-    from hetnb.data.ga_dataset import GAResearchDataset  # noqa: F401
-    from hetnb.data.load import load  # noqa: F401
-    from hetnb.data.npz import save_npz  # noqa: F401
-    from hetnb.data.synthetic import csbm3h  # noqa: F401
-    from hetnb.embeddings.encode import encode  # noqa: F401
-    from hetnb.grid.runner import run_grid  # noqa: F401
-    from hetnb.grid.store import read_runs  # noqa: F401
-    from hetnb.homophily.measure import measure, structural_by_class  # noqa: F401
-    from hetnb.models.registry import build_model  # noqa: F401
-    from hetnb.workflows.report import write_report  # noqa: F401
-    from hetnb.workflows.study import run_study  # noqa: F401
+    from hetnb.analysis.comparisons import best_cells, paired_tests
+    from hetnb.analysis.gains import gains
+    from hetnb.analysis.interactions import interactions
+    from hetnb.analysis.ranks import rank_stability
+    from hetnb.core.errors import HetnbError, HetnbWarning
+    from hetnb.core.graph import Graph
+    from hetnb.core.summary import summarise
+    from hetnb.data.ga_dataset import GAResearchDataset
+    from hetnb.data.load import load
+    from hetnb.data.npz import save_npz
+    from hetnb.data.synthetic import csbm3h
+    from hetnb.embeddings.encode import encode
+    from hetnb.grid.runner import run_grid
+    from hetnb.grid.store import read_runs
+    from hetnb.homophily.measure import measure, structural_by_class
+    from hetnb.models.registry import build_model
+    from hetnb.workflows.report import write_report
+    from hetnb.workflows.study import run_study
 
 # %% ../nbs/api.ipynb #79d4502f
 _HOMES = {
