@@ -145,7 +145,8 @@ class Arena:
 
     def _process(self, place: int, name: str) -> loky.ProcessPoolExecutor:
         if (place, name) not in self._processes:
-            process = self._processes[place, name] = loky.ProcessPoolExecutor(1)
+            keep = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}  # or loky replaces a process whose memory has grown
+            process = self._processes[place, name] = loky.ProcessPoolExecutor(1, env=keep)
             process.submit(_warm_up, name).result()
         return self._processes[place, name]
 
