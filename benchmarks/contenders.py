@@ -1,5 +1,7 @@
 """What the training benchmarks time. Each contender has its own process, so none disturbs another's memory."""
 
+import ctypes
+import gc
 import re
 import statistics
 import time
@@ -113,14 +115,18 @@ def _resident(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
+def _unload() -> None:
+    _epochs.clear()
+    _lasting.close()
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def _load(name: str, job: Job, threads: int) -> int:
     """Replace this process's contender, and return its resident memory before the new model."""
     warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
     torch.set_num_threads(threads)
-    _epochs.clear()
-    _lasting.close()
-    with reusing_memory():  # leaving it gives freed memory back
-        pass
+    _unload()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _resident("VmRSS")
     _epochs.append(CONTENDERS[name](job))
@@ -159,6 +165,8 @@ class Arena:
             first.append(process.submit(_time, 0).result())
         rounds = [[process.submit(_time, 0.2).result() for process in processes] for _ in range(self.rounds)]
         peaks = [p.submit(_resident, "VmHWM").result() - low for p, low in zip(processes, before, strict=True)]
+        for process in processes:
+            process.submit(_unload).result()
         return [
             Timing(statistics.median(t), f, p) for t, f, p in zip(zip(*rounds, strict=True), first, peaks, strict=True)
         ]

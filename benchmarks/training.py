@@ -35,7 +35,7 @@ def _table(title: str, *headings: str) -> None:
 
 def epochs(arena: Arena, dataset: str, features: str, precision: str, peers: Iterable[str]) -> None:
     graph = hetnb.load(dataset)
-    x, names = feature_matrix(graph, features), ["hetnb", "plain", "floor", *peers]
+    x = feature_matrix(graph, features)
     headings = (
         "hetnb ms",
         "plain PyG ms",
@@ -49,11 +49,12 @@ def epochs(arena: Arena, dataset: str, features: str, precision: str, peers: Ite
     ratios = []
     for model in PAPER_MODELS:
         job = Job(graph, x, model, published_settings(graph, features, model), precision)
-        timed = dict(zip(names, arena.race([(name, job) for name in names]), strict=True))
-        ours, plain, floor = timed.pop("hetnb"), timed["plain"], timed.pop("floor")
-        form, best = min(timed.items(), key=lambda entry: entry[1].seconds)
+        ours, plain, floor = arena.race([("hetnb", job), ("plain", job), ("floor", job)])
+        # One peer at a time, each against hetnb: a deep model takes gigabytes in every process that holds it.
+        pairs = {"plain": [ours, plain]} | {peer: arena.race([("hetnb", job), (peer, job)]) for peer in peers}
+        form, (beside_best, best) = min(pairs.items(), key=lambda pair: pair[1][1].seconds / pair[1][0].seconds)
         note = f"{form}, {best.first:.0f} s to compile" if form == "compiled" else form
-        ratios.append((plain.seconds / ours.seconds, best.seconds / ours.seconds))
+        ratios.append((plain.seconds / ours.seconds, best.seconds / beside_best.seconds))
         ms = [f"{1000 * timing.seconds:.0f}" for timing in (ours, plain, best, floor)]
         memory = f"{ours.peak >> 20} / {plain.peak >> 20}"
         _row(model, *ms[:2], f"{ms[2]} ({note})", ms[3], *(f"{ratio:.2f}" for ratio in ratios[-1]), memory)
@@ -105,7 +106,7 @@ def workers() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="roman, cora, memory, scaling, workers")
+    parser.add_argument("parts", nargs="*", help="roman, float32, cora, memory, scaling, workers")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which needs a C++ compiler")
     args = parser.parse_args()
@@ -113,12 +114,13 @@ def main() -> None:
     peers = ["sparse"] if args.no_compile else ["sparse", "compiled"]
     hardware = describe_hardware(CPU)
     print(f"{hardware['name']}, {hardware['threads']} threads, torch {torch.__version__}; precision auto is {auto}")
-    for part in args.parts or ["roman", "cora", "memory", "scaling", "workers"]:
+    for part in args.parts or ["roman", "float32", "cora", "memory", "scaling", "workers"]:
         with closing(Arena(1 if part == "memory" else args.rounds)) as arena:
             match part:
                 case "roman":
-                    for precision in dict.fromkeys([auto, "float32"]):
-                        epochs(arena, "roman_empire", "bert", precision, peers)
+                    epochs(arena, "roman_empire", "bert", auto, peers)
+                case "float32":
+                    epochs(arena, "roman_empire", "bert", "float32", ["sparse"])
                 case "cora":
                     epochs(arena, "cora", "native", auto, ["sparse"])
                 case "memory":
