@@ -51,13 +51,15 @@ def _ours(job: Job) -> Epoch:
 def _pyg(job: Job, cached: bool = False, sparse: bool = False, compiled: bool = False) -> Epoch:
     from sklearn.metrics import f1_score
 
-    from benchmarks.pyg_models import pyg_model
+    from benchmarks.pyg_models import aggregate_in_float32, pyg_model
 
     data, settings = job.graph.to_pyg(job.x), job.settings
     shape = Shape(
         data.num_features, job.graph.num_classes, settings.layers, settings.hidden, settings.heads, settings.dropout
     )
     model, graph = pyg_model(job.model, shape, data.edge_index, data.num_nodes, cached, sparse)
+    if sparse:
+        aggregate_in_float32(model)
     optimiser = torch.optim.AdamW(model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=cached)
     train, val = data.train_mask[:, 0], data.val_mask[:, 0]
     autocast = torch.autocast("cpu", torch.bfloat16, enabled=cached and job.precision == "bfloat16")

@@ -19,7 +19,8 @@ from hetnb.core.graph import Graph, make_graph
 from hetnb.data.load import load
 from hetnb.embeddings.sources import BERT, Source, model_source
 from hetnb.embeddings.texts import node_texts, passages
-from hetnb.embeddings.transformer import contextual_features, load_transformer, quiet_loading, tokenize
+from hetnb.embeddings.transformer import contextual_features, load_transformer, quiet_loading, tokenize, use_onednn
+from hetnb.models.operators import prefers_onednn
 
 
 def first_sentences(graph: Graph, count: int | None) -> Graph:
@@ -50,6 +51,8 @@ def floor(graph: Graph, source: Source) -> Callable[[], None]:
     tokenizer, model = load_transformer(source)
     pieces = sum(map(len, tokenize(tokenizer, node_texts(graph))))
     pieces += tokenizer.num_special_tokens_to_add() * len(passages(graph))
+    if prefers_onednn():
+        use_onednn(model)
     layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
     inputs = {layer.in_features: torch.randn(768, layer.in_features) for layer in layers}
 

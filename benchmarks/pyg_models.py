@@ -1,11 +1,13 @@
 """The first paper's eight models in ordinary PyG layers: the baseline for speed and the reference for the tests."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_geometric.nn import GATConv, GCN2Conv, GCNConv, SAGEConv, SimpleConv
+from torch_geometric.nn import GATConv, GCN2Conv, GCNConv, MessagePassing, SAGEConv, SimpleConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_scipy_sparse_matrix, to_torch_csr_tensor
 
@@ -95,6 +97,18 @@ class GCNII(nn.Module):
             h = conv(F.dropout(h, self.rate, self.training), initial, graph).relu()
             h = F.dropout(h, self.rate, self.training)
         return self.head(h)
+
+
+def aggregate_in_float32(model: nn.Module) -> None:
+    """Take the sparse products out of autocast, since PyTorch has none for bfloat16 on a CPU."""
+
+    @torch.autocast("cpu", enabled=False)
+    def exact(aggregate: Callable[..., Tensor], adj_t: Tensor, x: Tensor | tuple[Tensor, Tensor]) -> Tensor:
+        return aggregate(adj_t, x.float() if isinstance(x, Tensor) else (x[0].float(), None))
+
+    for layer in model.modules():
+        if isinstance(layer, MessagePassing):
+            layer.__dict__["message_and_aggregate"] = partial(exact, layer.message_and_aggregate)
 
 
 def pyg_model(

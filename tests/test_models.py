@@ -169,7 +169,7 @@ def test_every_path_gives_the_same_result(name, monkeypatch):
     close(model.rest(x, model.stem(x, links), links, rows), model(x, edge_index)[rows])
 
     if torch.backends.mkldnn.is_available():
-        monkeypatch.setattr(operators, "_prefers_onednn", lambda: True)
+        monkeypatch.setattr(operators, "prefers_onednn", lambda: True)
         close(logits_and_gradients(model, x, edge_index), expected)
     monkeypatch.setattr(operators, "has_kernels", lambda x: False)  # the path that CUDA takes
     close(logits_and_gradients(model, x, edge_index), expected)

@@ -6,12 +6,13 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['quiet_loading', 'load_transformer', 'check_layer', 'choose_device', 'tokenize', 'static_features',
+__all__ = ['quiet_loading', 'load_transformer', 'check_layer', 'choose_device', 'tokenize', 'static_features', 'use_onednn',
            'contextual_features']
 
-# %% ../../nbs/embeddings/03_transformer.ipynb #64d4edef
+# %% ../../nbs/embeddings/03_transformer.ipynb #793f20b4
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -104,7 +105,19 @@ def static_features(graph: Graph, source: Source) -> np.ndarray:
     mean = sp.csr_array((shares, list(chain(*pieces)), np.r_[0, sizes.cumsum()]), shape=(len(pieces), len(table)))
     return mean @ table
 
-# %% ../../nbs/embeddings/03_transformer.ipynb #496ec95b
+# %% ../../nbs/embeddings/03_transformer.ipynb #922acc7b
+def use_onednn(model: torch.nn.Module) -> None:
+    "Route the linear layers of a frozen CPU model through oneDNN."
+    import torch
+
+    def forward(weight: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.__dict__["forward"] = partial(forward, layer.weight, layer.bias)
+
+# %% ../../nbs/embeddings/03_transformer.ipynb #ed3e2e7d
 def _frame(tokenizer: Any) -> tuple[list[int], list[int]]:
     "The special pieces that go before and after a text, such as [CLS] and [SEP]."
     probe = tokenizer("a", return_special_tokens_mask=True)
@@ -122,8 +135,11 @@ def contextual_features(
     graph: Graph, source: Source, device: str | None = None, layer: int | None = None, alone: bool = False
 ) -> np.ndarray:
     "(nodes, width): the mean state of each node's pieces at `layer`, by default the last."
+    from hetnb.models.operators import prefers_onednn
+
     tokenizer, model = load_transformer(source)
-    model.to(choose_device(device))
+    if model.to(choose_device(device)).device.type == "cpu" and prefers_onednn():
+        use_onednn(model)
     if layer is not None and model.config.model_type in ("bert", "roberta", "xlm-roberta"):
         del model.encoder.layer[layer:]  # these have no final norm, so the rest need not run
         layer = None
