@@ -63,7 +63,10 @@ def _pyg(job: Job, cached: bool = False, sparse: bool = False, compiled: bool = 
     optimiser = torch.optim.AdamW(model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=cached)
     train, val = data.train_mask[:, 0], data.val_mask[:, 0]
     autocast = torch.autocast("cpu", torch.bfloat16, enabled=cached and job.precision == "bfloat16")
+    if cached:
+        _lasting.enter_context(reusing_memory())  # hetnb's allocator setting helps the tuned peers too
     if compiled:
+        torch.compiler.reset()  # or earlier models use up the limit on recompiling, and this one runs eagerly
         model(data.x, graph)  # fills the cached normalisation first
         model.compile()
 
