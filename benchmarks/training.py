@@ -85,23 +85,21 @@ def scaling(arena: Arena, nodes: int) -> None:
 
 
 def workers() -> None:
-    def seconds(count: int) -> float:
+    program = os.path.join(os.path.dirname(sys.executable), "hetnb")
+
+    def seconds(count: int, *options: str) -> float:
         with tempfile.TemporaryDirectory() as store:
-            command = [
-                os.path.join(os.path.dirname(sys.executable), "hetnb"),
-                "run",
-                "cornell",
-                "--preset",
-                "published",
-            ]
-            command += ["--workers", str(count), "--results", store]
+            command = [program, "run", "cornell", "--preset", "published", "--workers", str(count), "--results", store]
+            environment = os.environ | {"OMP_NUM_THREADS": str(count)}
             started = time.perf_counter()
-            subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": str(count)}, check=True, capture_output=True)
+            subprocess.run([*command, *options], env=environment, check=True, capture_output=True)
             return time.perf_counter() - started
 
-    one, two = seconds(1), seconds(2)
-    _table("80 runs on cornell: the whole command, one thread per worker", "one worker, s", "two, s", "ratio")
-    _row(f"{one:.1f}", f"{two:.1f}", f"**{one / two:.2f}**")
+    seconds(1, "--splits", "1")  # reads the libraries from disk
+    _table("Cornell: the whole command, one thread per worker", "runs", "one worker, s", "two, s", "ratio")
+    for runs, seeds in ((80, "0"), (240, "0,1,2")):
+        one, two = seconds(1, "--seed", seeds), seconds(2, "--seed", seeds)
+        _row(runs, f"{one:.1f}", f"{two:.1f}", f"**{one / two:.2f}**")
 
 
 def main() -> None:
