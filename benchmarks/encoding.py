@@ -15,12 +15,12 @@ import numpy as np
 import torch
 from transformers import AutoModel, AutoTokenizer
 
+from hetnb.core.cpu import prefers_onednn
 from hetnb.core.graph import Graph, make_graph
 from hetnb.data.load import load
 from hetnb.embeddings.sources import BERT, Source, model_source
 from hetnb.embeddings.texts import node_texts, passages
 from hetnb.embeddings.transformer import contextual_features, load_transformer, quiet_loading, tokenize, use_onednn
-from hetnb.models.operators import prefers_onednn
 
 
 def first_sentences(graph: Graph, count: int | None) -> Graph:

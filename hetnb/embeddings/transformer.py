@@ -117,7 +117,7 @@ def use_onednn(model: torch.nn.Module) -> None:
         if type(layer) is torch.nn.Linear:
             layer.__dict__["forward"] = partial(forward, layer.weight, layer.bias)
 
-# %% ../../nbs/embeddings/03_transformer.ipynb #ed3e2e7d
+# %% ../../nbs/embeddings/03_transformer.ipynb #9feae356
 def _frame(tokenizer: Any) -> tuple[list[int], list[int]]:
     "The special pieces that go before and after a text, such as [CLS] and [SEP]."
     probe = tokenizer("a", return_special_tokens_mask=True)
@@ -135,7 +135,7 @@ def contextual_features(
     graph: Graph, source: Source, device: str | None = None, layer: int | None = None, alone: bool = False
 ) -> np.ndarray:
     "(nodes, width): the mean state of each node's pieces at `layer`, by default the last."
-    from hetnb.models.operators import prefers_onednn
+    from hetnb.core.cpu import prefers_onednn
 
     tokenizer, model = load_transformer(source)
     if model.to(choose_device(device)).device.type == "cpu" and prefers_onednn():

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['choose_device', 'check_gpu', 'choose_precision', 'describe_hardware', 'total_memory', 'reusing_memory', 'repeatable']
 
-# %% ../../nbs/training/02_hardware.ipynb #134e994e
+# %% ../../nbs/training/02_hardware.ipynb #1385b2a2
 import ctypes
 import os
 import platform
@@ -18,8 +18,8 @@ from typing import Any
 import psutil
 import torch
 
+from ..core.cpu import has_native_bfloat16
 from ..core.errors import HetnbError
-from ..models.operators import has_native_bfloat16
 
 # %% ../../nbs/training/02_hardware.ipynb #d67ca1ee
 def choose_device(device: str = "auto") -> torch.device:
