@@ -17,7 +17,7 @@ from .published import TUNING_EPOCHS, TUNING_PATIENCE, paper_directed, published
 from ..models.registry import WITH_HEADS
 from ..training.settings import Settings
 
-# %% ../../nbs/grid/02_presets.ipynb #648e7481
+# %% ../../nbs/grid/02_presets.ipynb #1608c15a
 def _preset_settings(graph: Graph, features: str, model: str, preset: str) -> Settings:
     if preset == "published":
         return published_settings(graph, features, model)
@@ -29,7 +29,8 @@ def _preset_settings(graph: Graph, features: str, model: str, preset: str) -> Se
         sizes = Settings(layers=2, hidden=16 if per_head else 128, heads=8, lr=1e-3, dropout=0.2, weight_decay=1e-3)
         return replace(sizes, epochs=1000, patience=40, metric=metric, optimiser="adam", standardise=True)
     sizes = Settings(layers=2 if model == "h2gcn" else 3, hidden=16 if per_head else 64, heads=4, lr=0.02, dropout=0.2)
-    epochs, patience = (120, 15) if preset == "quick" else (600, 50)
+    # BatchNorm's running statistics lag at first, and validation can worsen for 20 epochs while a model learns.
+    epochs, patience = (120, 30) if preset == "quick" else (600, 50)
     return replace(sizes, epochs=epochs, patience=patience, watch_loss=True)
 
 # %% ../../nbs/grid/02_presets.ipynb #8ee4e253
