@@ -281,3 +281,9 @@ def test_rewiring_keeps_every_degree(seed):
 def test_a_v100_is_refused_by_a_build_without_it():
     with pytest.raises(HetnbError, match="CUDA 12"):
         check_gpu("Tesla V100", (7, 0), ["sm_75", "sm_80", "sm_120", "compute_120"])
+
+
+def test_quick_outlasts_the_lag_of_batch_norm(tmp_path):
+    # On this split, validation worsens for about 20 epochs while the training loss falls.
+    runs = hetnb.run_grid("sample", "bert", "gcn", split=2, results=tmp_path)
+    assert runs.macro_f1.item() > 0.3
