@@ -30,6 +30,7 @@ website:
       - docs/report.md
       - docs/homophily.md
       - docs/reproduction.md
+      - docs/findings.md
       - docs/speed.md
       - docs/reference.md
       - docs/limits.md
