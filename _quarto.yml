@@ -7,6 +7,8 @@ format:
   html:
     theme: cosmo
     toc: true
+    toc-expand: 2
+    tbl-colwidths: false
     html-math-method: mathml # needs no network
 
 website:

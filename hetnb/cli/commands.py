@@ -45,6 +45,7 @@ def _describe(graph: Graph) -> None:
 
 
 def datasets(args: Namespace) -> int:
+    "`hetnb datasets`: list the graphs known by name."
     from hetnb.data.catalog import list_datasets
 
     print(list_datasets().to_string(index=False))
@@ -52,6 +53,7 @@ def datasets(args: Namespace) -> int:
 
 
 def info(args: Namespace) -> int:
+    "`hetnb info`: counts, homophily and the audit."
     from hetnb.data.audit import audit
 
     graph = _graph(args)
@@ -70,6 +72,7 @@ def _features(graph: Graph, name: str | None) -> Any:
 
 
 def build(args: Namespace) -> int:
+    "`hetnb build`: save a graph as .npz."
     from hetnb.data.npz import save_npz
 
     if not args.output.lower().endswith(".npz"):
@@ -82,6 +85,7 @@ def build(args: Namespace) -> int:
 
 
 def homophily(args: Namespace) -> int:
+    "`hetnb homophily`: print the metrics."
     from hetnb.homophily.measure import measure, metric_names
 
     metric_names(args.metrics)
@@ -108,6 +112,7 @@ def _grid_options(args: Namespace) -> dict[str, Any]:
 
 
 def run(args: Namespace) -> int:
+    "`hetnb run`: train what is missing, and print the scores."
     options = _grid_options(args)
     graph = _graph(args)
 
@@ -125,6 +130,7 @@ def run(args: Namespace) -> int:
 
 
 def status(args: Namespace) -> int:
+    "`hetnb status`: done, failed and missing runs."
     from hetnb.grid.status import duration, read_status
     from hetnb.grid.store import DEFAULT_RESULTS
 
@@ -142,6 +148,7 @@ def status(args: Namespace) -> int:
 
 
 def export(args: Namespace) -> int:
+    "`hetnb export`: write the table of runs."
     from hetnb.core.run_table import write_runs_csv
     from hetnb.grid.store import DEFAULT_RESULTS, read_runs
 
@@ -153,6 +160,7 @@ def export(args: Namespace) -> int:
 
 # %% ../../nbs/cli/01_commands.ipynb #b47ed332
 def report(args: Namespace) -> int:
+    "`hetnb report`: write the tables, figures and page."
     from hetnb.grid.store import DEFAULT_RESULTS
     from hetnb.workflows.report import write_report
 
@@ -161,6 +169,7 @@ def report(args: Namespace) -> int:
 
 
 def study(args: Namespace) -> int:
+    "`hetnb study`: go from a graph to a verdict."
     options = _grid_options(args)
     graph = _graph(args)
 
@@ -173,6 +182,7 @@ def study(args: Namespace) -> int:
 
 
 def notebooks(args: Namespace) -> int:
+    "`hetnb notebooks`: copy out the papermill notebooks."
     shipped = resources.files("hetnb").joinpath("notebooks").iterdir()
     for name, text in sorted((file.name, file.read_text(encoding="utf-8")) for file in shipped if file.is_file()):
         path = Path(args.folder).expanduser() / name

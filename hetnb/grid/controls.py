@@ -19,12 +19,14 @@ from ..training.settings import Settings
 
 # %% ../../nbs/grid/06_controls.ipynb #86eb4723
 def sep_twin(model: str, control: str) -> str:
+    "The model whose size `control` matches."
     if model not in ("gcn", "gat"):
         raise HetnbError(f"The control {control} matches gcn or gat to its sep twin, and {model} has none.")
     return f"{model}_sep"
 
 
 def count_parameters(model: str, settings: Settings, inputs: int, classes: int) -> int:
+    "The number of weights, found without allocating them."
     with torch.device("meta"):
         built = build_model(model, inputs, classes, settings.layers, settings.hidden, settings.heads)
     return sum(parameter.numel() for parameter in built.parameters())
@@ -64,6 +66,7 @@ def rewired(graph: Graph, rounds: int = 30, seed: int = 0) -> Graph:
 
 
 def chain(graph: Graph) -> Graph:
+    "The word graph with only the arcs from each word to the next."
     if graph.kind != "words":
         raise HetnbError(f"The control chain needs a word graph, and {graph.name} is not one. Use rewired.")
     words = np.arange(graph.num_nodes)

@@ -38,6 +38,7 @@ from ..training.settings import PROTOCOL
 
 # %% ../../nbs/grid/05_inputs.ipynb #822117a2
 def model_hash(found: ModelSource) -> str:
+    "A hash of the source of a user's model. Ours have none, since the protocol revision covers them."
     return "" if isinstance(found, str) else source_hash(found)
 
 

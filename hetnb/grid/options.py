@@ -45,6 +45,7 @@ def _one_of(*choices: str) -> Reader:
 
 
 def read_flag(name: str, value: Any) -> bool:
+    "A yes or no, as a shell or papermill may spell it."
     answers = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
     if (text := str(value).strip().lower()) not in answers:
         raise HetnbError(f"{name} must be true or false, not {value!r}.")

@@ -36,6 +36,7 @@ def paper_graph(graph: Graph) -> str | None:
 
 
 def paper_directed(graph: Graph) -> bool:
+    "Whether the authors train this graph on its one-way arcs."
     one_way = graph.num_edges < len(graph.arcs) < 2 * graph.num_edges
     return one_way and paper_graph(graph) in ("cornell", "texas", "wisconsin")
 

@@ -49,4 +49,5 @@ def live_tasks(store: Store) -> dict[str, list[str]]:
 
 
 def job_ids(tasks: Iterable[str]) -> list[str]:
+    "The arrays that these tasks belong to."
     return sorted({task.partition("_")[0] for task in tasks}, key=int)

@@ -38,6 +38,7 @@ def missing(plan: Plan, store: Store) -> list[RunSpec]:
 
 
 def memory_per_worker(inputs: Inputs, workers: int) -> int:
+    "Each worker's share of its device, in bytes."
     device = choose_device(inputs.device)
     units = torch.cuda.device_count() if device.type == "cuda" and device.index is None else 1
     return total_memory(device) // -(-workers // units)

@@ -62,6 +62,7 @@ def _queue(store: Store) -> str:
 
 
 def read_status(results: str | Path) -> Status:
+    "Compare a store's plans with its records."
     store = Store(results)
     done, failed = store.done(), store.failed()
     wanted: dict[tuple[str, ...], set[Any]] = defaultdict(set)
@@ -88,6 +89,7 @@ def read_status(results: str | Path) -> Status:
 
 
 def duration(seconds: float) -> str:
+    "Seconds as people would say them."
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

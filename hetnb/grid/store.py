@@ -77,6 +77,8 @@ _PARTS = {
 
 
 class Store:
+    "A folder of plans, records and failures, each written by an atomic rename."
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().absolute()
         if self.folder.exists() and not self.folder.is_dir():

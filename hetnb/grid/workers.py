@@ -62,6 +62,7 @@ def run_here(specs: Iterable[RunSpec], inputs: Inputs, store: Store) -> Iterator
 
 # %% ../../nbs/grid/08_workers.ipynb #d0c78406
 def unclaimed_first(specs: Iterable[RunSpec], store: Store) -> Iterator[RunSpec]:
+    "The specs that no other launcher has claimed, and then the rest."
     later = []
     for spec in specs:
         if store.claim(spec.key):
@@ -87,6 +88,7 @@ def _start_worker(launcher: int) -> None:
 
 
 def worker_device(device: str, slot: int) -> str:
+    "The device of the worker in `slot`. Workers take the GPUs in turn."
     import torch
 
     from hetnb.training.hardware import choose_device
@@ -106,6 +108,8 @@ def _work(spec: RunSpec, folder: Path, load: Callable[[], Inputs] | None, slot: 
 
 # %% ../../nbs/grid/08_workers.ipynb #f07f05e4
 class Pool:
+    "Worker processes, each started when first needed."
+
     def __init__(self, workers: int, threads: int, load: Callable[[], Inputs], store: Store) -> None:
         "`workers` processes that share `threads`. Each calls `load` once."
         self.workers, self.threads, self.load, self.store = workers, max(1, threads // workers), load, store

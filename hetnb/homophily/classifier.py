@@ -82,12 +82,15 @@ def _linear_svm(train: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.n
 
 
 def h_kr(view: View) -> float:
+    "Whether aggregation helps kernel regression."
     return graph_helps(view, _kernel_regression)
 
 
 def h_gnb(view: View) -> float:
+    "Whether aggregation helps Gaussian naive Bayes."
     return graph_helps(view, _naive_bayes)
 
 
 def h_svm(view: View) -> float:
+    "Whether aggregation helps a linear SVM."
     return graph_helps(view, _linear_svm)

@@ -40,6 +40,7 @@ def _products(view: View, centre: bool) -> np.ndarray:
 
 
 def h_f(view: View) -> float:
+    "Feature homophily by least squares, averaged over columns."
     _, rg, gg = _products(view, centre=True)
     return float(np.clip(rg / gg, -1, 1).mean())
 
@@ -60,6 +61,7 @@ def log_determinant(view: View, h: np.ndarray) -> np.ndarray:
 
 
 def h_f_likelihood(view: View) -> float:
+    "Feature homophily by maximum likelihood."
     products = _products(view, centre=False)
     products = products[:, products[0] > 1e-12]
     require(products.size, "features do not vary within classes")

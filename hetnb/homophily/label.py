@@ -17,10 +17,12 @@ from .view import View, blocks, require
 
 # %% ../../nbs/homophily/01_label.ipynb #eb3bfac0
 def h_edge(view: View) -> float:
+    "The share of edges inside a class."
     return edge_homophily(view.mixing)
 
 
 def h_node(view: View) -> float:
+    "The share of a node's neighbours in its class, averaged."
     edges = view.labelled_edges
     ends = view.labels.astype(np.int32)[edges]
     degrees = np.bincount(edges.ravel(), minlength=view.nodes)
@@ -29,18 +31,21 @@ def h_node(view: View) -> float:
 
 # %% ../../nbs/homophily/01_label.ipynb #425d959b
 def h_class(view: View) -> float:
+    "Each class's excess of edge homophily over its share of the nodes."
     view.need_two_classes()
     inside = view.mixing.diagonal() / np.maximum(view.mixing.sum(axis=1), 1)
     return float(np.maximum(inside - view.sizes / view.sizes.sum(), 0).sum() / (view.classes - 1))
 
 
 def h_adj(view: View) -> float:
+    "Edge homophily less what degrees alone would give."
     value = adjusted_homophily(view.mixing)
     require(not np.isnan(value), "edges touch only one class")
     return value
 
 
 def h_den(view: View, extra: int = 1) -> float:
+    "Edge density inside a class against outside, in the worst class."
     view.need_two_classes()
     inside = view.mixing.diagonal() / (view.sizes * (view.sizes + extra))
     across = view.mixing / np.outer(view.sizes, view.sizes)
@@ -87,12 +92,15 @@ def two_step_share(
 
 
 def commonest(counts: np.ndarray, own: np.ndarray) -> np.ndarray:
+    "Each row's largest count."
     return counts.max(axis=1)
 
 
 def h_2hop(view: View) -> float:
+    "The share of a node's label among its neighbours' neighbours."
     return two_step_share(view, lambda counts, own: counts[np.arange(len(own)), own])
 
 
 def h_nei(view: View) -> float:
+    "The share of the commonest label within two steps."
     return two_step_share(view, commonest, neighbours=True)

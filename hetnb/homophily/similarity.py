@@ -30,6 +30,7 @@ def pair_dots(x: Matrix, first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def squared_norms(x: Matrix) -> np.ndarray:
+    "(nodes,): each row's squared length."
     rows = np.arange(x.shape[0])
     return pair_dots(x, rows, rows)
 
@@ -59,14 +60,17 @@ def _edge_cosines(view: View) -> np.ndarray:
 
 
 def h_ge(view: View) -> float:
+    "The cosine across an edge, averaged over edges."
     return float(_edge_cosines(view).mean())
 
 
 def h_ls_cos(view: View) -> float:
+    "The cosine across an edge, averaged over nodes."
     return node_mean(view.edges, _edge_cosines(view))
 
 
 def h_ls_euc(view: View) -> float:
+    "Minus the distance across an edge, averaged over nodes."
     norms = squared_norms(view.x)
     squares = norms[view.edges[:, 0]] + norms[view.edges[:, 1]] - 2 * _edge_dots(view)
     return -node_mean(view.edges, np.sqrt(np.maximum(squares, 0)))
@@ -84,6 +88,7 @@ def attribute_agreement(view: View) -> float:
 
 
 def h_attr(view: View) -> float:
+    "How much of each attribute lies next to itself."
     require(view.x.min() >= 0, "some features are negative")
     return attribute_agreement(view)
 
@@ -132,6 +137,7 @@ def _distance_to_all(view: View, residuals: Residuals) -> float:
 
 
 def h_cf(view: View) -> float:
+    "Distance to neighbours against distance to all, with class means removed."
     edges = view.labelled_edges
     residuals = Residuals(view)
     residuals.need_spread(view.labelled)

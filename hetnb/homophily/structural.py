@@ -15,6 +15,7 @@ from .view import View, require, row_normalised
 
 # %% ../../nbs/homophily/02_structural.ipynb #b56c2e84
 def informativeness(view: View) -> float:
+    "LI: how much one neighbour's label tells of a node's."
     joint = view.mixing / view.mixing.sum()
     require(np.count_nonzero(joint.sum(axis=1)) > 1, "edges touch only one class")
     return float(2 - entr(joint).sum() / entr(joint.sum(axis=1)).sum())
@@ -35,6 +36,7 @@ def class_products(rows: sp.csr_array, labels: np.ndarray) -> tuple[np.ndarray, 
 
 
 def h_ns(view: View) -> float:
+    "Similarity of neighbourhoods within classes, over that between."
     directions = row_normalised(view.shares, np.sqrt(view.shares.power(2).sum(axis=1)))
     own, rest, size = class_products(directions, view.labels[view.compared])
     require(size.max() > 1, "no class has two nodes with labelled neighbours")
@@ -49,6 +51,7 @@ def closer_to_own_class(rows: sp.csr_array, labels: np.ndarray) -> float:
 
 
 def h_agg(view: View) -> float:
+    "The share of nodes whose neighbourhood is closer to their own class's."
     return closer_to_own_class(view.shares, view.labels[view.compared])
 
 # %% ../../nbs/homophily/02_structural.ipynb #2dde97a7
@@ -63,14 +66,17 @@ def class_consistency(shares: sp.csr_array, members: sp.csr_array) -> np.ndarray
 
 
 def mean_consistency(by_class: np.ndarray) -> float:
+    "The mean over the classes that have a value."
     require(not np.isnan(by_class).all(), "no class has two nodes with labelled neighbours")
     return float(np.nanmean(by_class))
 
 
 def h_s_by_class(view: View) -> np.ndarray:
+    "(classes,): structural homophily of each class."
     view.need_two_classes()
     return class_consistency(view.shares, view.one_hot[view.compared])
 
 
 def h_s(view: View) -> float:
+    "Structural homophily, averaged over classes."
     return mean_consistency(h_s_by_class(view))

@@ -36,8 +36,10 @@ def _measured(view: View) -> tuple[float, float]:
 
 
 def j_agnostic(view: View) -> float:
+    "Tri-Hom for a model that ignores the graph."
     return _measured(view)[0]
 
 
 def j_aware(view: View) -> float:
+    "Tri-Hom for a model that averages over neighbours."
     return _measured(view)[1]

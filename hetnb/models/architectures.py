@@ -48,6 +48,7 @@ class Network(nn.Module):
 
 
 def select(x: Tensor, rows: Tensor | None) -> Tensor:
+    "Those rows of `x`, or all of them."
     return x if rows is None else x.index_select(0, rows)
 
 # %% ../../nbs/models/05_architectures.ipynb #690eddb9
@@ -90,23 +91,28 @@ def _plain_stack(shape: Shape, conv: Callable[[int, int], nn.Module], norm: Call
 
 
 def mlp(shape: Shape) -> Stack:
+    "Linear blocks, which ignore the graph."
     return _plain_stack(shape, Linear, LayerNorm)
 
 
 def sage(shape: Shape) -> Stack:
+    "GraphSAGE blocks with mean aggregation."
     return _plain_stack(shape, mean_conv, LayerNorm)
 
 
 def gcn_sep(shape: Shape) -> Stack:
+    "GCN blocks with an ego path in place of loops."
     return _plain_stack(shape, lambda a, b: gcn_conv(a, b, loops=False, ego=True), nn.BatchNorm1d)
 
 
 def gcn(shape: Shape) -> Stack:
+    "GCN blocks with identity skips, then a linear head."
     widths = [shape.inputs] + [shape.hidden] * shape.layers
     return Stack(widths, gcn_conv, nn.BatchNorm1d, Linear(shape.hidden, shape.classes), shape.dropout, skip=True)
 
 
 def gat(shape: Shape, sep: bool = False) -> Stack:
+    "Attention blocks, with `hidden` per head."
     def conv(inputs: int, _outputs: int) -> Attention:
         return Attention(inputs, shape.hidden, shape.heads, shape.dropout, sep)
 
@@ -117,10 +123,13 @@ def gat(shape: Shape, sep: bool = False) -> Stack:
 
 
 def gat_sep(shape: Shape) -> Stack:
+    "Attention blocks with an ego path in place of loops."
     return gat(shape, sep=True)
 
 # %% ../../nbs/models/05_architectures.ipynb #c2fc81eb
 class H2GCN(Network):
+    "Zhu et al. 2020, with `layers` hops."
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.hops, self.rate = shape.layers, shape.dropout
@@ -139,6 +148,8 @@ class H2GCN(Network):
 
 # %% ../../nbs/models/05_architectures.ipynb #e058ec1a
 class GCNII(Network):
+    "Chen et al. 2020."
+
     alpha, theta = 0.1, 0.5
 
     def __init__(self, shape: Shape) -> None:

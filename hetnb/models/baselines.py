@@ -20,6 +20,8 @@ from .operators import Input, dropout
 
 # %% ../../nbs/models/06_baselines.ipynb #f7d49340
 class Residual(Network):
+    "Zheng et al.'s backbone, with `mix` in each block."
+
     def __init__(self, shape: Shape, mix: Callable[[int, int], nn.Module]) -> None:
         super().__init__()
         width, self.rate = shape.hidden, shape.dropout
@@ -56,22 +58,28 @@ class _AttentionMix(nn.Module):
 
 
 def res_mlp(shape: Shape) -> Residual:
+    "The backbone with a linear map."
     return Residual(shape, Linear)
 
 
 def res_gcn(shape: Shape) -> Residual:
+    "The backbone with a GCN convolution."
     return Residual(shape, gcn_conv)
 
 
 def res_sage(shape: Shape) -> Residual:
+    "The backbone with a GraphSAGE convolution."
     return Residual(shape, mean_conv)
 
 
 def res_gat(shape: Shape) -> Residual:
+    "The backbone with attention."
     return Residual(shape, lambda width, _: _AttentionMix(width, shape.heads))
 
 # %% ../../nbs/models/06_baselines.ipynb #17726e40
 class TunedGCN(Network):
+    "Luo et al. 2024."
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         width, self.rate = shape.hidden, shape.dropout
@@ -102,6 +110,8 @@ class _DirectedConv(nn.Module):
 
 
 class DirectedSAGE(Network):
+    "Rossi et al. 2023."
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.rate = shape.dropout

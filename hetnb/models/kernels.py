@@ -76,6 +76,7 @@ def _kernel(function: Callable[..., None]) -> Callable[..., None]:
 # %% ../../nbs/models/01_kernels.ipynb #1b6a8a47
 @_kernel
 def masked_scale(x: ndarray, gate: ndarray, floor: float, rate: float, seed: int, out: ndarray) -> None:
+    "Dropout of `x` into `out`, which is also zero where `gate` is at most `floor`."
     threshold, scale, limit = np.uint32(rate * 2.0**32), np.float32(1 / (1 - rate)), np.float32(floor)
     for i in prange(x.shape[0]):
         key = np.uint64(seed) + np.uint64(i) * np.uint64(0x9E3779B97F4A7C15)
@@ -96,6 +97,7 @@ SLOPE = 0.2  # of the LeakyReLU
 
 @_kernel
 def softmax_rows(starts: ndarray, columns: ndarray, source: ndarray, target: ndarray, out: ndarray) -> None:
+    "Attention weights over each node's incoming arcs."
     for i in prange(len(starts) - 1):
         for h in range(source.shape[1]):
             top, total = np.float32(-np.inf), np.float32(0)
@@ -114,6 +116,7 @@ def softmax_rows(starts: ndarray, columns: ndarray, source: ndarray, target: nda
 def softmax_rows_gradient(
     starts: ndarray, columns: ndarray, source: ndarray, target: ndarray, weights: ndarray, grad: ndarray, out: ndarray
 ) -> None:
+    "The gradient of those weights' scores, per arc."
     for i in prange(len(starts) - 1):
         for h in range(source.shape[1]):
             mean = np.float32(0)
@@ -126,6 +129,7 @@ def softmax_rows_gradient(
 
 @_kernel
 def sum_heads(starts: ndarray, columns: ndarray, weights: ndarray, x: ndarray, out: ndarray) -> None:
+    "Each node's weighted sum over its incoming arcs, per head."
     # weights: (arcs, heads); x: (nodes, heads, width); out: the same, in float32
     for i in prange(len(starts) - 1):
         for h in range(x.shape[1]):
@@ -141,6 +145,7 @@ def sum_heads(starts: ndarray, columns: ndarray, weights: ndarray, x: ndarray, o
 
 @_kernel
 def dot_heads(starts: ndarray, columns: ndarray, left: ndarray, right: ndarray, out: ndarray) -> None:
+    "The dot product of each arc's ends, per head."
     # out[arc j -> i, h] = left[i, h] . right[j, h]
     for i in prange(len(starts) - 1):
         for e in range(starts[i], starts[i + 1]):

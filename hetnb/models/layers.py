@@ -21,6 +21,7 @@ def _uniform(bound: float, *shape: int) -> nn.Parameter:
 
 
 def glorot(rows: int, columns: int) -> nn.Parameter:
+    "Uniform weights at Glorot and Bengio's scale."
     return _uniform(math.sqrt(6 / (rows + columns)), rows, columns)
 
 

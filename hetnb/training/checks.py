@@ -42,6 +42,7 @@ def estimate_memory(source: ModelSource, problem: Problem, settings: Settings) -
 
 
 def check_memory(name: str, source: ModelSource, problem: Problem, settings: Settings, available: int) -> None:
+    "Refuse a run whose estimate exceeds `available` bytes."
     parts = estimate_memory(source, problem, settings)
     if sum(parts.values()) > available:
         largest = max(parts, key=parts.__getitem__)
@@ -53,6 +54,7 @@ def check_memory(name: str, source: ModelSource, problem: Problem, settings: Set
 
 # %% ../../nbs/training/05_checks.ipynb #5c48425a
 def check_output(name: str, source: ModelSource, problem: Problem, settings: Settings) -> None:
+    "Call a user's model once, and refuse it unless it gives (nodes, classes)."
     expected = problem.graph.num_nodes, problem.graph.num_classes
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         model = new_model(source, problem, settings).to(problem.device).eval()

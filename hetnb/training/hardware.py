@@ -23,6 +23,7 @@ from ..core.errors import HetnbError
 
 # %% ../../nbs/training/02_hardware.ipynb #d67ca1ee
 def choose_device(device: str = "auto") -> torch.device:
+    "The device named, or for `auto` CUDA if there is one."
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     chosen = torch.device(device)
@@ -51,6 +52,7 @@ def check_gpu(name: str, capability: tuple[int, int], architectures: list[str]) 
 
 
 def choose_precision(precision: str, device: torch.device) -> str:
+    "The precision named, or what `auto` means on `device`."
     if precision != "auto":
         return precision
     return "bfloat16" if device.type == "cpu" and has_native_bfloat16() else "float32"

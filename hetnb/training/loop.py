@@ -56,6 +56,8 @@ class DivergedError(HetnbError):
 
 
 class Trainer:
+    "A model, its optimiser and one split."
+
     def __init__(self, model: nn.Module, problem: Problem, settings: Settings, split: int) -> None:
         self.model, self.logits = model, _Caller(model, problem)
         train, val, _ = problem.graph.splits.nodes(split)
@@ -95,6 +97,7 @@ class Trained:
 
 
 def new_model(source: ModelSource, problem: Problem, settings: Settings) -> nn.Module:
+    "An untrained model that fits `problem`."
     sizes = problem.features.shape[1], problem.graph.num_classes, settings.layers, settings.hidden, settings.heads
     return build_model(source, *sizes, dropout=settings.dropout)
 

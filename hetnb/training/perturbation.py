@@ -56,6 +56,7 @@ def expand(model: nn.Module, x: Tensor, delta: Tensor, links: Links) -> Iterator
 
 
 def exact_copy(model: nn.Module) -> nn.Module:
+    "A frozen float64 copy on the CPU."
     return copy.deepcopy(model).cpu().double().eval().requires_grad_(False)
 
 

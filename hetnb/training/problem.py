@@ -24,6 +24,7 @@ SPARSE_BELOW = 0.12  # the share of non-zeros under which the sparse product win
 
 
 def is_mostly_zero(x: Matrix) -> bool:
+    "Whether `x` multiplies faster as a sparse matrix."
     filled = np.count_nonzero(x if isinstance(x, np.ndarray) else x.data)
     return bool(filled < SPARSE_BELOW * x.shape[0] * x.shape[1])
 

@@ -24,6 +24,7 @@ def metric_columns(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def dataset_table(results: Results) -> pd.DataFrame:
+    "Each real graph's size."
     rows = results.measured()
     return rows[["nodes", "edges", "classes", "width"]].assign(mean_degree=(2 * rows.edges / rows.nodes).round(1))
 
