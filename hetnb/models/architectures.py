@@ -113,6 +113,7 @@ def gcn(shape: Shape) -> Stack:
 
 def gat(shape: Shape, sep: bool = False) -> Stack:
     "Attention blocks, with `hidden` per head."
+
     def conv(inputs: int, _outputs: int) -> Attention:
         return Attention(inputs, shape.hidden, shape.heads, shape.dropout, sep)
 
