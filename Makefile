@@ -43,4 +43,4 @@ docs: .venv/ready
 
 benchmark: .venv/ready
 	"$(BIN)/python" -m benchmarks.training
-	"$(BIN)/python" -m benchmarks.encoding
+	"$(BIN)/python" -m benchmarks.encoding roman_empire --repeats 1

@@ -47,7 +47,7 @@ def test_a_stray_byte_late_in_utf8_spoils_nothing(tmp_path):
         (b"\xef\xbb\xbf \r\n", "is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
         (b"%PDF-1.7\n", "binary"),
-        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
     ],
 )
 def test_unreadable_files_name_the_cause(tmp_path, content, message):
