@@ -112,7 +112,8 @@ def main() -> None:
     peers = ["sparse"] if args.no_compile else ["sparse", "compiled"]
     hardware = describe_hardware(CPU)
     print(f"{hardware['name']}, {hardware['threads']} threads, torch {torch.__version__}; precision auto is {auto}")
-    for part in args.parts or ["roman", "float32", "cora", "memory", "scaling", "workers"]:
+    roman = ["roman"] if auto == "float32" else ["roman", "float32"]
+    for part in args.parts or [*roman, "cora", "memory", "scaling", "workers"]:
         with closing(Arena(1 if part == "memory" else args.rounds)) as arena:
             match part:
                 case "roman":
