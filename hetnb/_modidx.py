@@ -369,6 +369,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                   'hetnb.core.cells.read_grid': ('core/cells.html#read_grid', 'hetnb/core/cells.py')},
             'hetnb.core.cpu': { 'hetnb.core.cpu._cpu': ('core/cpu.html#_cpu', 'hetnb/core/cpu.py'),
                                 'hetnb.core.cpu.has_native_bfloat16': ('core/cpu.html#has_native_bfloat16', 'hetnb/core/cpu.py'),
+                                'hetnb.core.cpu.onednn_linear': ('core/cpu.html#onednn_linear', 'hetnb/core/cpu.py'),
                                 'hetnb.core.cpu.prefers_onednn': ('core/cpu.html#prefers_onednn', 'hetnb/core/cpu.py')},
             'hetnb.core.download': { 'hetnb.core.download._check_content': ('core/download.html#_check_content', 'hetnb/core/download.py'),
                                      'hetnb.core.download._download': ('core/download.html#_download', 'hetnb/core/download.py'),

@@ -105,17 +105,16 @@ def static_features(graph: Graph, source: Source) -> np.ndarray:
     mean = sp.csr_array((shares, list(chain(*pieces)), np.r_[0, sizes.cumsum()]), shape=(len(pieces), len(table)))
     return mean @ table
 
-# %% ../../nbs/embeddings/03_transformer.ipynb #922acc7b
+# %% ../../nbs/embeddings/03_transformer.ipynb #8897246b
 def use_onednn(model: torch.nn.Module) -> None:
     "Route the linear layers of a frozen CPU model through oneDNN."
     import torch
 
-    def forward(weight: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    from hetnb.core.cpu import onednn_linear
 
     for layer in model.modules():
         if type(layer) is torch.nn.Linear:
-            layer.__dict__["forward"] = partial(forward, layer.weight, layer.bias)
+            layer.__dict__["forward"] = partial(onednn_linear, weight=layer.weight, bias=layer.bias)
 
 # %% ../../nbs/embeddings/03_transformer.ipynb #9feae356
 def _frame(tokenizer: Any) -> tuple[list[int], list[int]]:

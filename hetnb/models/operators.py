@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Input', 'linear', 'dropout', 'drop_input', 'attention_weights', 'weighted_sum']
 
-# %% ../../nbs/models/02_operators.ipynb #b738d697
+# %% ../../nbs/models/02_operators.ipynb #6d943937
 import math
 from dataclasses import replace
 from typing import Any
@@ -14,12 +14,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.cpu import has_native_bfloat16, prefers_onednn
+from ..core.cpu import has_native_bfloat16, onednn_linear, prefers_onednn
 from . import kernels
 from .kernels import SLOPE, has_kernels
 from .sparse import Pattern, Sparse
 
-# %% ../../nbs/models/02_operators.ipynb #c1f33c7a
+# %% ../../nbs/models/02_operators.ipynb #70faae1a
 Input = Tensor | Sparse
 
 
@@ -27,7 +27,7 @@ def _multiply(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype == torch.bfloat16:
         return _multiply(a.float(), b.float()).bfloat16()
     if prefers_onednn():
-        return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+        return onednn_linear(a, b.T)
     return a @ b
 
 
