@@ -21,11 +21,15 @@ from .sparse import Pattern, Sparse
 
 # %% ../../nbs/models/02_operators.ipynb #70faae1a
 Input = Tensor | Sparse
+_BLOCK = 2048  # rows widened to float32 at a time, so that the copy stays in the cache
 
 
 def _multiply(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype == torch.bfloat16:
-        return _multiply(a.float(), b.float()).bfloat16()
+        out, wide = a.new_empty(len(a), b.shape[1]), b.float()
+        for rows, product in zip(a.split(_BLOCK), out.split(_BLOCK), strict=True):
+            product.copy_(_multiply(rows.float(), wide))
+        return out
     if prefers_onednn():
         return onednn_linear(a, b.T)
     return a @ b
