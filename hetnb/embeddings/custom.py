@@ -31,10 +31,9 @@ class MaskedLanguageModel(nn.Module):
     def __init__(self, words: int) -> None:
         super().__init__()
         self.words, self.positions = nn.Embedding(words, WIDTH), nn.Embedding(POSITIONS, WIDTH)
-        self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(WIDTH, 8, 4 * WIDTH, dropout=0.4, batch_first=True) for _ in range(2)
-        )
-        self.guess = nn.Linear(WIDTH, words)
+        nn.init.zeros_(self.positions.weight)
+        self.layers = nn.ModuleList(nn.TransformerEncoderLayer(WIDTH, 8, batch_first=True) for _ in range(2))
+        self.guess = nn.Sequential(nn.Dropout(0.4), nn.Linear(WIDTH, words))
 
     def forward(self, rows: Sequence[np.ndarray]) -> torch.Tensor:
         ids = pad(rows, PADDING).to(self.words.weight.device)  # (sentences, length)
@@ -58,12 +57,12 @@ def _accumulate_gradient(model: MaskedLanguageModel, rows: list[np.ndarray], rng
 
 
 def train_language_model(model: MaskedLanguageModel, sentences: Sequence[np.ndarray], epochs: int = 20) -> list[float]:
-    "Train in place, at a rate that falls linearly to zero. Returns each step's loss."
+    "Train in place, at a rate that rises linearly during the first epoch. Returns each step's loss."
     rng, losses = np.random.default_rng(0), []
     orders = (rng.permutation(len(sentences)) for _ in range(epochs))
     steps = [order[start : start + 16] for order in orders for start in range(0, len(order), 16)]
-    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-4, weight_decay=0.01, fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, len(steps))
+    optimiser = torch.optim.Adam(model.parameters(), lr=1e-4, weight_decay=0.01, fused=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1 / 3, 1.0, len(steps) // epochs)
     for step in progress(steps, "Training the custom encoder"):
         optimiser.zero_grad()
         losses.append(_accumulate_gradient(model, [sentences[at] for at in step], rng))

@@ -42,7 +42,7 @@ REVISIONS = {
     "tfidf": 1,
     "fasttext": 1,
     "fasttext_corpus": 1,
-    "custom": 1,
+    "custom": 2,
     "input_embeddings": 1,
     "transformer": 1,
     "sentence": 1,
