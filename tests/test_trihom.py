@@ -5,11 +5,14 @@ import pandas as pd
 import pytest
 
 from hetnb.core.errors import HetnbError, HetnbWarning
-from hetnb.core.files import NewerFormatError, resource
+from hetnb.core.files import NewerFormatError, digest, resource
 from hetnb.core.run_table import read_runs_csv, write_runs_csv
 from hetnb.data.catalog import TRIHOM_GRAPHS
+from hetnb.data.load import load
 from hetnb.data.npz import save_npz
 from hetnb.data.synthetic import csbm3h
+from hetnb.embeddings.encode import recipe
+from hetnb.embeddings.registry import REVISIONS
 from hetnb.trihom import work
 from hetnb.trihom.render import render
 from hetnb.trihom.results import CONVENTIONS, Results
@@ -92,6 +95,20 @@ def test_encoders_on_a_graph_that_has_changed_are_not_measured(tmp_path):
     with pytest.warns(HetnbWarning, match="that name now gives"):
         work.measure_encoders(study)
     assert "Encoders with runs but no metrics: sample+tfidf@pca=2" in render(study).summary
+
+
+def test_an_encoder_is_measured_again_only_when_it_has_changed(tmp_path, monkeypatch):
+    graph, measured, measure = load("sample"), [], work._measured
+    monkeypatch.setattr(work, "_measured", lambda *job: measured.append(job[1]) or measure(*job))
+    study = encoder_runs(tmp_path, graph_hash=graph.fingerprint)
+    runs = read_runs_csv(tmp_path / "runs.csv")
+    for revision, total in [(1, 3), (1, 3), (2, 6)]:
+        monkeypatch.setitem(REVISIONS, "tfidf", revision)
+        hashes = [digest(recipe(graph, name)) for name in runs.features]
+        write_runs_csv(runs.assign(features_hash=hashes), tmp_path / "runs.csv")
+        work.measure_encoders(study)
+        assert len(measured) == total
+        assert set(read_stored(tmp_path / "encoders" / "metrics.csv").features_hash) == set(hashes)
 
 
 def test_a_study_resumes_from_its_csv_files_and_refuses_other_settings(tmp_path, monkeypatch):

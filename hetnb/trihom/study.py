@@ -111,7 +111,7 @@ def read_stored(path: Path) -> pd.DataFrame:
     "A table of measurements; one with no rows if there is none yet."
     if not path.exists():
         return pd.DataFrame(columns=GRAPH_KEY, dtype=str)
-    text = [*GRAPH_KEY, "convention", "class_name", "notes"]
+    text = [*GRAPH_KEY, "features_hash", "convention", "class_name", "notes"]
     try:
         table = pd.read_csv(path, converters=dict.fromkeys(text, lambda cell: cell.removeprefix("'")))
         versions, _ = table.pop("format").astype(int), table[GRAPH_KEY]

@@ -151,7 +151,8 @@ def _encoder_job(dataset: str, graph_hash: str, features: str, features_hash: st
             raise HetnbError(f"The runs are on graph {graph_hash}, but that name now gives {graph.fingerprint}.")
         if features_hash not in ("", digest(recipe(graph, features))):
             raise HetnbError("The runs used another version of those features.")
-        return {"metrics": pd.DataFrame([_measured(graph, features, ("h_node", "h_S", *ENCODER_METRICS))])}
+        row = _measured(graph, features, ("h_node", "h_S", *ENCODER_METRICS))
+        return {"metrics": pd.DataFrame([row | {"features_hash": features_hash}])}
     except HetnbError as error:
         warn(f"{dataset} with {features} is not measured. {error}")
         return {}
@@ -160,9 +161,10 @@ def _encoder_job(dataset: str, graph_hash: str, features: str, features_hash: st
 def measure_encoders(study: Study, workers: int = 1) -> None:
     "Measure the features behind `study.encoder_runs`."
     stored = read_stored(study.folder / "encoders" / "metrics.csv")
-    done = set(stored[GRAPH_KEY].itertuples(index=False, name=None))
-    wanted = encoder_runs(study)[[*GRAPH_KEY, "features_hash"]].drop_duplicates().itertuples(index=False, name=None)
-    jobs = [partial(_encoder_job, *key) for key in wanted if key[:3] not in done]
+    identity = [*GRAPH_KEY, "features_hash"]
+    done = set(stored.reindex(columns=identity).itertuples(index=False, name=None))
+    wanted = encoder_runs(study)[identity].drop_duplicates().itertuples(index=False, name=None)
+    jobs = [partial(_encoder_job, *key) for key in wanted if key not in done]
     _run_jobs(study.folder / "encoders", "Encoders measured", jobs, workers)
 
 
