@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # The reproduction of Maji et al. Each part resumes from runs.csv and adds to it.
-#   [SPLITS=5] [WORKERS=2] results/maji/run.sh [small search pubmed roman heads controls gcnii report]
+#   [SPLITS=5] [WORKERS=2] [AMAZON=path] results/maji/run.sh [graphs small search pubmed roman heads controls gcnii report]
+# AMAZON is a copy of Amazon-Ratings for `graphs`, which otherwise builds it from SNAP's file.
 set -euo pipefail
+AMAZON=${AMAZON:+$(realpath "$AMAZON")}
 cd "$(dirname "$0")"
 
 run() {
@@ -12,12 +14,13 @@ roman() { run roman_empire --preset published --precision bfloat16 "$@"; }
 
 encoders=custom,bert_static,bert,roberta
 splits=${SPLITS:-5}
-[ $# -gt 0 ] || set -- small search pubmed roman heads controls gcnii report
+[ $# -gt 0 ] || set -- graphs small search pubmed roman heads controls gcnii report
 for part in "$@"; do
     case $part in
+    graphs) python graphs.py ${AMAZON:+"$AMAZON"} ;;
     small) for graph in cornell texas wisconsin cora; do run $graph --preset published --precision float32; done ;;
     search) run wisconsin --preset search --precision float32 ;;
-    pubmed) run pubmed --preset published --precision bfloat16 --splits 5 ;;
+    pubmed) run pubmed --preset published --precision float32 --splits 5 ;;
     roman) roman --features $encoders --model mlp,gcn,gcn_sep,gat,gat_sep,sage,h2gcn --splits "$splits" ;;
     heads) roman --features bert_static,bert,roberta --model gat --heads 8 --splits "$splits" ;;
     controls)
