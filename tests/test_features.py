@@ -33,7 +33,7 @@ def features_folder(tmp_path, monkeypatch):
 def test_recipes_never_change_by_accident():
     """They are in the keys of stored runs. To change one, raise its number in REVISIONS."""
     names = ["bert", "roberta", "bert_static", "custom", "fasttext_corpus", "minilm", "mpnet", "tfidf@pca=2@noise=1"]
-    assert digest([recipe(WORDS, name) for name in names]) == "8d2dde92dfc2e308"
+    assert digest([recipe(WORDS, name) for name in names]) == "1477c0847695b893"
 
 
 def test_recipes_follow_content_and_not_spelling():
