@@ -105,12 +105,8 @@ def capacity_controls_of(found: Sequence[Experiment], predictions: Predictions |
             for role, name in roles.items():
                 if (cell := (features, name)) in both.cells:
                     row = {"experiment": base.label, "features": features, "model": name if cell == twin else model}
-                    row |= {
-                        "role": role,
-                        **first.loc[cell],
-                        "mean": both.scores[cell].mean(),
-                        "n": both.scores[cell].count(),
-                    }
+                    scores = both.scores[[cell, twin] if twin in both.cells else [cell]].dropna().iloc[:, 0]
+                    row |= {"role": role, **first.loc[cell], "mean": scores.mean(), "n": len(scores)}
                     rows.append(
                         row | (evidence.estimate({cell: 1, twin: -1}) if twin in both.cells and cell != twin else {})
                     )
