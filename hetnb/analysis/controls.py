@@ -106,7 +106,7 @@ def capacity_controls_of(found: Sequence[Experiment], predictions: Predictions |
                 if (cell := (features, name)) in both.cells:
                     row = {"experiment": base.label, "features": features, "model": name if cell == twin else model}
                     scores = both.scores[[cell, twin] if twin in both.cells else [cell]].dropna().iloc[:, 0]
-                    row |= {"role": role, **first.loc[cell], "mean": scores.mean(), "n": len(scores)}
+                    row |= {"role": role, **first.loc[cell], "mean": scores.mean(), "n": scores.count()}
                     rows.append(
                         row | (evidence.estimate({cell: 1, twin: -1}) if twin in both.cells and cell != twin else {})
                     )
