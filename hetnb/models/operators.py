@@ -8,6 +8,7 @@ __all__ = ['Input', 'linear', 'dropout', 'drop_input', 'attention_weights', 'wei
 # %% ../../nbs/models/02_operators.ipynb #6d943937
 import math
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -35,6 +36,13 @@ def _multiply(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 
+def _weight_gradient(x: Tensor, grad: Tensor) -> Tensor:
+    if x.dtype != torch.bfloat16:
+        return _multiply(grad.T, x).T
+    blocks = zip(x.split(_BLOCK), grad.split(_BLOCK), strict=True)
+    return reduce(Tensor.add_, (_weight_gradient(a.float(), b.float()) for a, b in blocks)).to(x.dtype)
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
@@ -44,7 +52,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor]:
         x, weight = ctx.saved_tensors
-        return _multiply(grads[0], weight.T) if ctx.needs_input_grad[0] else None, _multiply(grads[0].T, x).T
+        return _multiply(grads[0], weight.T) if ctx.needs_input_grad[0] else None, _weight_gradient(x, grads[0])
 
 
 def linear(x: Input, weight: Tensor, bias: Tensor | None = None) -> Tensor:
