@@ -6,17 +6,15 @@ python graphs.py [AMAZON]    # AMAZON: a copy of Amazon-Ratings, in place of bui
 import sys
 from pathlib import Path
 
-import pandas as pd
-
 import hetnb
 from hetnb.analysis.published import published
 from hetnb.analysis.table_files import write_table
-from hetnb.analysis.tables import readable
+from hetnb.analysis.tables import readable, summary_table
 from hetnb.core.summary import summarise
 
-columns, rows = ["nodes", "edges", "classes", "h_edge", "h_adj"], []
-for name, *theirs in published("datasets").itertuples(index=False):
-    ours = summarise(hetnb.load(sys.argv[1] if name == "amazon_ratings" and sys.argv[1:] else name))
-    rows += [[name, "ours", *(ours[column] for column in columns)], [name, "paper", *theirs]]
-table = readable(pd.DataFrame(rows, columns=["graph", "source", *columns]))
-write_table(table, Path(__file__).parent / "tables" / "table_01_all_seven_graphs")
+copies = {"amazon_ratings": sys.argv[1]} if sys.argv[1:] else {}
+graphs = published("datasets").groupby("dataset", sort=False)
+table = summary_table(
+    (str(name), summarise(hetnb.load(copies.get(str(name), str(name)))), theirs) for name, theirs in graphs
+)
+write_table(readable(table), Path(__file__).parent / "tables" / "table_01_all_seven_graphs")
