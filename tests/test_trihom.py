@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -109,6 +110,24 @@ def test_an_encoder_is_measured_again_only_when_it_has_changed(tmp_path, monkeyp
         work.measure_encoders(study)
         assert len(measured) == total
         assert set(read_stored(tmp_path / "encoders" / "metrics.csv").features_hash) == set(hashes)
+
+
+def test_a_real_graph_is_never_scored_and_measured_on_different_features(tmp_path, monkeypatch):
+    study = Study(tmp_path, graphs=("sample+tfidf@pca=2",), splits=1, metrics="h_F", overrides={"epochs": 1})
+    work.run_real(study)
+    runs, metrics = tmp_path / "real" / "runs.csv", tmp_path / "real" / "metrics.csv"
+    before = runs.read_bytes(), metrics.read_bytes()
+    monkeypatch.setitem(REVISIONS, "tfidf", 99)
+    with pytest.raises(HetnbError, match="another version of its features"):
+        work.run_real(study)
+    assert (runs.read_bytes(), metrics.read_bytes()) == before
+
+    measured, measure = [], work._measured
+    monkeypatch.setattr(work, "_measured", lambda *job: measured.append(job[1]) or measure(*job))
+    runs.unlink()
+    shutil.rmtree(tmp_path / "store")
+    work.run_real(study)
+    assert set(measured) == {"tfidf@pca=2"}
 
 
 def test_a_study_resumes_from_its_csv_files_and_refuses_other_settings(tmp_path, monkeypatch):

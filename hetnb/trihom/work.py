@@ -121,24 +121,31 @@ def _training_job(study: Study, name: str, split: int) -> Tables:
     return {"runs": _train(study, *_source(name), MODELS, split)}
 
 
-def _graph_keys(study: Study) -> Iterator[tuple[str, ...]]:
+def _graph_keys(study: Study, runs: pd.DataFrame) -> Iterator[tuple[str, ...]]:
+    trained = runs.groupby(GRAPH_KEY).features_hash.unique().to_dict()
     for name in study.graphs:
         graph, features = _source(name)
-        recipe(graph, features)
-        yield tuple(_key(graph, features).values())
+        key, version = tuple(_key(graph, features).values()), digest(recipe(graph, features))
+        if set(trained.get(key, ())) - {version}:
+            raise HetnbError(
+                f"The runs of {name} in {study.folder / 'real' / 'runs.csv'} used another version of its features. "
+                "Leave that graph out, or use another results folder."
+            )
+        yield key
 
 
 def run_real(study: Study, workers: int = 1) -> None:
     "Measure each graph, then train on all of them, split by split."
-    folder, keys = study.folder / "real", dict(zip(study.graphs, _graph_keys(study), strict=True))
-    stored = read_stored(folder / "metrics.csv")
-    measured = set(stored[GRAPH_KEY].itertuples(index=False, name=None))
+    folder = study.folder / "real"
+    stored, runs = read_stored(folder / "metrics.csv"), stored_runs([folder / "runs.csv"])
+    keys = dict(zip(study.graphs, _graph_keys(study, runs), strict=True))
+    measured = set(stored[GRAPH_KEY].merge(runs[GRAPH_KEY]).itertuples(index=False, name=None))
     if not set(metric_names(study.metrics)) <= set(stored.columns):
         measured.clear()
     jobs = [partial(_measuring_job, study, name) for name, key in keys.items() if key not in measured]
     _run_jobs(folder, "Real graphs measured", jobs, workers)
 
-    counts = stored_runs([folder / "runs.csv"]).groupby([*GRAPH_KEY, "split"]).model.nunique().to_dict()
+    counts = runs.groupby([*GRAPH_KEY, "split"]).model.nunique().to_dict()
     plan = [(name, split) for split in range(study.splits) for name in study.graphs]
     plan = plan[:1] + [(name, split) for name, split in plan[1:] if counts.get((*keys[name], split), 0) < len(MODELS)]
     _run_jobs(folder, "Splits of real graphs", [partial(_training_job, study, *job) for job in plan], workers)
