@@ -315,7 +315,7 @@ def test_status_keeps_two_graphs_of_one_name_apart(tmp_path):
 
 
 def test_workers_take_the_gpus_in_turn(monkeypatch):
-    monkeypatch.setattr("hetnb.training.hardware.choose_device", torch.device)
+    monkeypatch.setattr(workers, "choose_device", torch.device)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert [workers.worker_device("cuda", slot) for slot in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
     assert workers.worker_device("cuda:1", 0) == "cuda:1" and workers.worker_device("cpu", 1) == "cpu"

@@ -14,6 +14,7 @@ from torch_geometric.nn import GraphSAGE
 
 import hetnb
 from hetnb import HetnbError, HetnbWarning
+from hetnb.core.device import check_gpu
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits, draw_splits
 from hetnb.grid.controls import rewired
@@ -21,7 +22,6 @@ from hetnb.grid.inputs import fit
 from hetnb.grid.options import read_options
 from hetnb.grid.plan import make_plan
 from hetnb.models.registry import MODELS
-from hetnb.training.hardware import check_gpu
 from hetnb.training.loop import Trainer, new_model, train
 from hetnb.training.problem import Problem
 from hetnb.training.scores import score

@@ -15,10 +15,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from ..core.device import choose_device
 from ..core.graph import Graph
 from .batches import batches, mean_states, pad, windows
 from .texts import node_words, passages, progress
-from .transformer import choose_device
 
 # %% ../../nbs/embeddings/06_custom.ipynb #f77fc5bd
 PADDING, MASK, UNKNOWN, FIRST_WORD = range(4)

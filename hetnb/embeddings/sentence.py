@@ -10,11 +10,12 @@ import sys
 
 import numpy as np
 
+from ..core.device import choose_device
 from ..core.errors import warn
 from ..core.graph import Graph
 from .sources import Source, fetching
 from .texts import distinct, node_texts
-from .transformer import choose_device, quiet_loading
+from .transformer import quiet_loading
 
 # %% ../../nbs/embeddings/05_sentence.ipynb #245991f2
 def sentence_features(graph: Graph, source: Source, device: str | None = None) -> np.ndarray:

@@ -6,8 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['quiet_loading', 'load_transformer', 'check_layer', 'choose_device', 'tokenize', 'static_features', 'use_onednn',
-           'contextual_features']
+__all__ = ['quiet_loading', 'load_transformer', 'check_layer', 'tokenize', 'static_features', 'use_onednn', 'contextual_features']
 
 # %% ../../nbs/embeddings/03_transformer.ipynb #793f20b4
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
+from ..core.device import choose_device
 from ..core.errors import HetnbError
 from ..core.graph import Graph
 from .batches import Window, mean_states, pad, windows
@@ -73,18 +73,6 @@ def check_layer(source: Source, layer: int) -> None:
         depth = AutoConfig.from_pretrained(source.location, **source.load_options(["config.json"])).num_hidden_layers
     if layer > depth:
         raise HetnbError(f"{source.location} has no layer {layer}. Choose from 0 (its embeddings) to {depth}.")
-
-
-def choose_device(device: str | None) -> torch.device:
-    "The device named, or else CUDA if there is one."
-    import torch
-
-    try:
-        chosen = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device in (None, "auto") else device)
-        torch.empty(0, device=chosen)
-    except (RuntimeError, AssertionError) as error:
-        raise HetnbError(f"Cannot encode on the device {device!r}; `cpu` always works. {error}") from error
-    return chosen
 
 # %% ../../nbs/embeddings/03_transformer.ipynb #cd09e6a0
 def tokenize(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:

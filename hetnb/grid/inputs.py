@@ -20,6 +20,7 @@ import cloudpickle
 import numpy as np
 from torch import nn
 
+from ..core.device import choose_device
 from ..core.errors import HetnbError
 from ..core.files import digest
 from ..core.graph import Graph, Matrix
@@ -30,7 +31,7 @@ from ..data.npz import read_npz
 from ..embeddings.encode import feature_matrix, recipe
 from .spec import RunSpec
 from ..models.registry import ModelSource, find_model
-from ..training.hardware import choose_device, describe_hardware
+from ..training.hardware import describe_hardware
 from ..training.loop import Trained, train
 from ..training.problem import Problem
 from ..training.scores import class_f1, score

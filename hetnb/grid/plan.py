@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.device import choose_device
 from ..core.errors import HetnbError, warn
 from ..core.files import digest
 from ..core.graph import Graph
@@ -24,7 +25,7 @@ from .presets import cell_settings, variant_of
 from .spec import Cell, Plan, RunSpec
 from ..models.registry import PAPER_MODELS, ModelSource, find_model
 from ..training.checks import check_memory, check_output
-from ..training.hardware import choose_device, choose_precision
+from ..training.hardware import choose_precision
 from ..training.settings import Settings
 
 # %% ../../nbs/grid/07_plan.ipynb #a85df514

@@ -19,6 +19,7 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
+from ..core.device import choose_device
 from ..core.errors import warn
 from ..data.load import load
 from .inputs import Inputs
@@ -28,7 +29,7 @@ from .presets import edges_of_range
 from .spec import Plan, RunSpec
 from .store import DEFAULT_RESULTS, Store, table_of
 from .workers import Pool, run_here, unclaimed_first
-from ..training.hardware import choose_device, total_memory
+from ..training.hardware import total_memory
 
 # %% ../../nbs/grid/09_runner.ipynb #856edd02
 def missing(plan: Plan, store: Store) -> list[RunSpec]:

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING
 import loky
 from tqdm import tqdm
 
+from ..core.device import choose_device
 from ..core.errors import HetnbError, HetnbWarning
 from ..core.plugins import describe_failure
 from .spec import RunSpec
@@ -90,8 +91,6 @@ def _start_worker(launcher: int) -> None:
 def worker_device(device: str, slot: int) -> str:
     "The device of the worker in `slot`. Workers take the GPUs in turn."
     import torch
-
-    from hetnb.training.hardware import choose_device
 
     chosen = choose_device(device)
     return f"cuda:{slot % torch.cuda.device_count()}" if str(chosen) == "cuda" else str(chosen)
