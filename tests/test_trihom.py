@@ -91,6 +91,15 @@ def test_encoders_are_compared_on_shared_models_and_splits(tmp_path):
     assert np.allclose(rows.gain, [0.3, 0.2, 0.1]) and set(rows.gnns) == {"gcn"} and set(rows.splits) == {1}
 
 
+def test_a_gnn_with_few_splits_does_not_cost_the_encoders_theirs(tmp_path):
+    plan = {"mlp": (5, 0.2), "gcn": (5, 0.4), "sage": (5, 0.6), "gcnii": (2, 0.9)}
+    rows = [(name, model, split, score) for name in "ab" for model, (n, score) in plan.items() for split in range(n)]
+    runs = pd.DataFrame(rows, columns=["features", "model", "split", "macro_f1"])
+    write_runs_csv(runs.assign(dataset="sample", graph_hash="0"), tmp_path / "runs.csv")
+    found = Results(Study(tmp_path, encoder_runs=run_files(str(tmp_path)))).encoders
+    assert np.allclose(found.gain, 0.3) and set(found.gnns) == {"gcn, sage"} and set(found.splits) == {5}
+
+
 def test_encoders_on_a_graph_that_has_changed_are_not_measured(tmp_path):
     study = encoder_runs(tmp_path)
     with pytest.warns(HetnbWarning, match="that name now gives"):

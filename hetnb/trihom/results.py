@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.experiments import experiments
+from ..analysis.interactions import complete_block
 from ..core.run_table import class_columns
 from ..data.catalog import TRIHOM_GRAPHS
 from ..homophily.tri_hom import tri_hom
@@ -143,10 +144,17 @@ def _encoder_means(scores: pd.DataFrame) -> pd.DataFrame:
     "From (splits, (features, model)) to one row per encoder."
     have = scores.mean().unstack("model")
     have = have[have.reindex(columns=["mlp"]).mlp.notna() & (have.count(axis=1) > 1)].dropna(axis=1)
-    shared = scores[[(features, model) for features in have.index for model in have.columns]].dropna()
-    if len(have) < 2 or have.shape[1] < 2 or shared.empty:
+    if len(have) < 2 or have.shape[1] < 2:
         return pd.DataFrame(columns=["features"], dtype=str)
+    complete = pd.DataFrame(
+        {model: scores.xs(model, axis=1, level="model")[have.index].notna().all(axis=1) for model in have}
+    )
+    complete = complete[complete.pop("mlp")]  # (splits, GNNs)
+    rows, columns = complete_block(complete.to_numpy())
+    if not rows or not columns:
+        return pd.DataFrame(columns=["features"], dtype=str)
+    shared = scores.loc[complete.index[rows]]
     means = shared.mean().unstack("model").loc[have.index]
-    mlp, gnns = means.pop("mlp"), means.mean(axis=1)
-    table = pd.DataFrame({"MLP": mlp, "GNNs": gnns, "gain": gnns - mlp})
+    mlp, means = means.mlp, means[complete.columns[columns]]
+    table = pd.DataFrame({"MLP": mlp, "GNNs": means.mean(axis=1), "gain": means.mean(axis=1) - mlp})
     return table.assign(splits=len(shared), gnns=", ".join(means.columns)).reset_index()
