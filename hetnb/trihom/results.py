@@ -153,8 +153,8 @@ def _encoder_means(scores: pd.DataFrame) -> pd.DataFrame:
     rows, columns = complete_block(complete.to_numpy())
     if not rows or not columns:
         return pd.DataFrame(columns=["features"], dtype=str)
-    shared = scores.loc[complete.index[rows]]
-    means = shared.mean().unstack("model").loc[have.index]
-    mlp, means = means.mlp, means[complete.columns[columns]]
-    table = pd.DataFrame({"MLP": mlp, "GNNs": means.mean(axis=1), "gain": means.mean(axis=1) - mlp})
-    return table.assign(splits=len(shared), gnns=", ".join(means.columns)).reset_index()
+    splits, models = complete.index[rows], complete.columns[columns]
+    means = scores.loc[splits].mean().unstack("model").loc[have.index]
+    mlp, gnns = means.mlp, means[models].mean(axis=1)
+    table = pd.DataFrame({"MLP": mlp, "GNNs": gnns, "gain": gnns - mlp})
+    return table.assign(splits=len(splits), gnns=", ".join(models)).reset_index()
