@@ -181,6 +181,12 @@ def test_classifiers_tell_help_from_harm(metric):
     assert helped > 0.99 and harmed < 0.01
 
 
+def test_rounding_does_not_break_ties_in_kernel_regression():
+    graph, rng = csbm3h(0.4, 1, 0, nodes=60), np.random.default_rng(0)
+    x = rng.random((8, 20))[rng.integers(8, size=60)]  # few distinct rows, so classes tie
+    assert measure(graph, x, "h_KR")["h_KR"] == measure(graph, x[:, ::-1].copy(), "h_KR")["h_KR"]
+
+
 def test_classifiers_are_seeded():
     graph = csbm3h(0.7, 1, 0, nodes=60)
     first, again, other = (measure(graph, metrics="h_KR", seed=seed)["h_KR"] for seed in (0, 0, 1))

@@ -64,7 +64,9 @@ def _relu_kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _kernel_regression(train: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarray:
     classes = np.unique(labels)
     weights = np.linalg.pinv(_relu_kernel(train, train), 1e-10, hermitian=True) @ (labels[:, None] == classes)
-    return classes[(_relu_kernel(test, train) @ weights).argmax(axis=1)]
+    scores = _relu_kernel(test, train) @ weights
+    best = scores >= scores.max(axis=1, keepdims=True) - 1e-7 * np.abs(scores).max(axis=1, keepdims=True)
+    return classes[best.argmax(axis=1)]
 
 
 def _naive_bayes(train: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarray:
