@@ -138,6 +138,11 @@ def test_a_real_graph_is_never_scored_and_measured_on_different_features(tmp_pat
     work.run_real(study)
     assert set(measured) == {"tfidf@pca=2"}
 
+    measured.clear()
+    runs.unlink()
+    work.run_real(study)
+    assert not measured
+
 
 def test_a_study_resumes_from_its_csv_files_and_refuses_other_settings(tmp_path, monkeypatch):
     save_npz(csbm3h(0.9, 1, 0, nodes=60, classes=2), tmp_path / "pair.npz")

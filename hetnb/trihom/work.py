@@ -90,6 +90,12 @@ def _measured(graph: Graph, features: str, metrics: Iterable[str] | str, as_publ
 def _key(graph: Graph, features: str) -> dict[str, Any]:
     return dict(zip(GRAPH_KEY, (graph.name, graph.fingerprint, feature_label(features)), strict=True))
 
+
+def _versions(table: pd.DataFrame) -> list[tuple[str, ...]]:
+    "Each graph and feature matrix in `table`, as its key followed by the hash of the features."
+    rows = table.reindex(columns=[*GRAPH_KEY, "features_hash"]).drop_duplicates()
+    return list(rows.itertuples(index=False, name=None))
+
 # %% ../../nbs/trihom/06_work.ipynb #6e28b682
 def _synthetic_job(study: Study, point: Point) -> Tables:
     graph = csbm3h(point.h_l, point.h_s, point.h_f, nodes=point.nodes, seed=point.seed)
@@ -114,14 +120,15 @@ def _measuring_job(study: Study, name: str) -> Tables:
     graph, features = _source(name)
     rows = [_measured(graph, features, study.metrics, one != "definition") | {"convention": one} for one in CONVENTIONS]
     classes = {"class_name": graph.class_names, "size": graph.class_sizes, "h_S": structural_by_class(graph).to_numpy()}
-    return {"metrics": pd.DataFrame(rows), "classes": pd.DataFrame(_key(graph, features) | classes)}
+    metrics = pd.DataFrame(rows).assign(features_hash=digest(recipe(graph, features)))
+    return {"metrics": metrics, "classes": pd.DataFrame(_key(graph, features) | classes)}
 
 
 def _training_job(study: Study, name: str, split: int) -> Tables:
     return {"runs": _train(study, *_source(name), MODELS, split)}
 
 
-def _graph_keys(study: Study, runs: pd.DataFrame) -> Iterator[tuple[str, ...]]:
+def _checked_versions(study: Study, runs: pd.DataFrame) -> Iterator[tuple[str, ...]]:
     trained = runs.groupby(GRAPH_KEY).features_hash.unique().to_dict()
     for name in study.graphs:
         graph, features = _source(name)
@@ -131,21 +138,19 @@ def _graph_keys(study: Study, runs: pd.DataFrame) -> Iterator[tuple[str, ...]]:
                 f"The runs of {name} in {study.folder / 'real' / 'runs.csv'} used another version of its features. "
                 "Leave that graph out, or use another results folder."
             )
-        yield key
+        yield *key, version
 
 
 def run_real(study: Study, workers: int = 1) -> None:
     "Measure each graph, then train on all of them, split by split."
     folder = study.folder / "real"
     stored, runs = read_stored(folder / "metrics.csv"), stored_runs([folder / "runs.csv"])
-    keys = dict(zip(study.graphs, _graph_keys(study, runs), strict=True))
-    measured = set(stored[GRAPH_KEY].merge(runs[GRAPH_KEY]).itertuples(index=False, name=None))
-    if not set(metric_names(study.metrics)) <= set(stored.columns):
-        measured.clear()
+    keys = dict(zip(study.graphs, _checked_versions(study, runs), strict=True))
+    measured = _versions(stored) if set(metric_names(study.metrics)) <= set(stored.columns) else []
     jobs = [partial(_measuring_job, study, name) for name, key in keys.items() if key not in measured]
     _run_jobs(folder, "Real graphs measured", jobs, workers)
 
-    counts = runs.groupby([*GRAPH_KEY, "split"]).model.nunique().to_dict()
+    counts = runs.groupby([*GRAPH_KEY, "features_hash", "split"]).model.nunique().to_dict()
     plan = [(name, split) for split in range(study.splits) for name in study.graphs]
     plan = plan[:1] + [(name, split) for name, split in plan[1:] if counts.get((*keys[name], split), 0) < len(MODELS)]
     _run_jobs(folder, "Splits of real graphs", [partial(_training_job, study, *job) for job in plan], workers)
@@ -167,11 +172,8 @@ def _encoder_job(dataset: str, graph_hash: str, features: str, features_hash: st
 
 def measure_encoders(study: Study, workers: int = 1) -> None:
     "Measure the features behind `study.encoder_runs`."
-    stored = read_stored(study.folder / "encoders" / "metrics.csv")
-    identity = [*GRAPH_KEY, "features_hash"]
-    done = set(stored.reindex(columns=identity).itertuples(index=False, name=None))
-    wanted = encoder_runs(study)[identity].drop_duplicates().itertuples(index=False, name=None)
-    jobs = [partial(_encoder_job, *key) for key in wanted if key not in done]
+    done = _versions(read_stored(study.folder / "encoders" / "metrics.csv"))
+    jobs = [partial(_encoder_job, *key) for key in _versions(encoder_runs(study)) if key not in done]
     _run_jobs(study.folder / "encoders", "Encoders measured", jobs, workers)
 
 
