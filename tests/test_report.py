@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from hetnb.analysis.experiments import simulate_runs
+from hetnb.analysis.findings import about_ties
 from hetnb.analysis.published import published
 from hetnb.analysis.report import write_report
 from hetnb.analysis.tables import score_table
@@ -81,6 +82,12 @@ def test_a_table_without_final_runs_is_refused(tmp_path):
     tuning = simulate_runs({"a": {"gcn": 0.5}}).assign(stage="tune", macro_f1=np.nan)
     with pytest.raises(HetnbError, match="no finished final runs"):
         write_report(tuning, tmp_path)
+
+
+def test_the_gap_that_could_be_missed_covers_every_tied_cell():
+    tied = [{"features": "a", "model": "gcn", "difference": -0.01, "detectable": gap} for gap in (0.02, 0.02, 0.2)]
+    assert "about 2.0 points could be missed" in about_ties(tied[:2])[0]
+    assert "about 2.0 to 20.0 points, depending on the cell" in about_ties(tied)[0]
 
 
 def test_score_table_lists_experiments_apart():

@@ -8,7 +8,6 @@ __all__ = ['count', 'coverage', 'about_ties', 'about_best', 'about_effects', 'ab
 
 # %% ../../nbs/analysis/14_findings.ipynb #32b8cf85
 from collections.abc import Iterable, Mapping
-from statistics import median
 from typing import Any
 
 import pandas as pd
@@ -61,9 +60,11 @@ def about_ties(tied: list[dict[str, Any]]) -> list[str]:
     said = []
     if tested:
         behind = max(0, *(-row["difference"] for row in tested))
+        least, most = (_points(pick(row["detectable"] for row in tested)) for pick in (min, max))
+        missed = least if least == most else f"{least} to {most}"
         said.append(
             f"Not shown to be worse, though up to {_points(behind)} points behind: {_some(map(_cell, tested))}. "
-            f"Gaps under about {_points(median(row['detectable'] for row in tested))} points could be missed."
+            f"Gaps under about {missed} points{'' if least == most else ', depending on the cell,'} could be missed."
         )
     if len(tested) < len(tied):
         said.append(f"{count(len(tied) - len(tested), 'other cell')} could not be tested against it on these splits.")
