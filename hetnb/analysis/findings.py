@@ -61,10 +61,10 @@ def about_ties(tied: list[dict[str, Any]]) -> list[str]:
     if tested:
         behind = max(0, *(-row["difference"] for row in tested))
         least, most = (_points(pick(row["detectable"] for row in tested)) for pick in (min, max))
-        missed = least if least == most else f"{least} to {most}"
+        missed = f"{least} points" if least == most else f"{least} to {most} points, depending on the cell,"
         said.append(
             f"Not shown to be worse, though up to {_points(behind)} points behind: {_some(map(_cell, tested))}. "
-            f"Gaps under about {missed} points{'' if least == most else ', depending on the cell,'} could be missed."
+            f"Gaps under about {missed} could be missed."
         )
     if len(tested) < len(tied):
         said.append(f"{count(len(tied) - len(tested), 'other cell')} could not be tested against it on these splits.")
