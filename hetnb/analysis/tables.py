@@ -78,8 +78,7 @@ def summary_table(graphs: Iterable[tuple[str, Mapping[Any, Any], pd.DataFrame]])
     table = []
     for name, ours, theirs in graphs:
         table.append([name, "ours", *(ours[column] for column in _SUMMARY)])
-        printed = theirs.rename(columns={"edge_homophily": "h_edge", "adjusted_homophily": "h_adj"})[_SUMMARY]
-        table += [[name, "paper", *row] for row in printed.itertuples(index=False)]
+        table += [[name, "paper", *row] for row in theirs[_SUMMARY].itertuples(index=False)]
     frame = pd.DataFrame(table, columns=["graph", "source", *_SUMMARY]).astype(dict.fromkeys(_SUMMARY[:3], "Int64"))
     return frame if (frame.source == "paper").any() else frame.drop(columns="source")
 

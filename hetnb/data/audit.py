@@ -126,7 +126,6 @@ def published_comparison(graph: Graph) -> pd.DataFrame | None:
     named = graph.name in CATALOG and graph.provenance.get("source", "").startswith(CATALOG[graph.name].source.credit)
     rebuild = _REBUILDS.get((graph.num_nodes, graph.num_edges, *graph.class_sizes[:5]))
     first = pd.read_csv(resource("published", "maji_datasets.csv"), index_col="dataset")
-    first = first.rename(columns={"edge_homophily": "h_edge", "adjusted_homophily": "h_adj"})
     if named and graph.name in first.index:
         published = first.loc[graph.name]
     elif named and (name := dict(TRIHOM_GRAPHS).get(graph.name)):
