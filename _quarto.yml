@@ -48,8 +48,10 @@ website:
           - { section: Training, contents: "training/*" }
           - { section: Grid, contents: "grid/*" }
           - { section: Homophily, contents: "homophily/*" }
-          - { section: Analysis, contents: "analysis/*" }
-          - { section: Tri-Hom study, contents: "trihom/*" }
+          - { section: Statistics, contents: "stats/*" }
+          - { section: Report, contents: "report/*" }
+          - { section: Maji et al., contents: "papers/maji/*" }
+          - { section: Tri-Hom study, contents: "papers/trihom/*" }
           - { section: Workflows, contents: "workflows/*" }
           - { section: Command, contents: "cli/*" }
 

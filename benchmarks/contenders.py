@@ -18,10 +18,10 @@ import torch.nn.functional as F
 from hetnb.core.graph import Graph, Matrix
 from hetnb.models.architectures import Shape
 from hetnb.models.layers import Attention, Convolution, Linear
+from hetnb.models.problem import Problem
+from hetnb.models.settings import Settings
 from hetnb.training.hardware import reusing_memory
 from hetnb.training.loop import Trainer, new_model
-from hetnb.training.problem import Problem
-from hetnb.training.settings import Settings
 
 Epoch = Callable[[], object]
 

@@ -17,10 +17,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from hetnb.analysis.table_files import to_markdown
 from hetnb.core.graph import Graph, make_graph
 from hetnb.data.synthetic import csbm3h
 from hetnb.homophily.measure import measure
+from hetnb.report.table_files import to_markdown
 
 
 def random_graph(nodes: int, hub: int = 0) -> Graph:

@@ -15,9 +15,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hetnb.analysis.evidence import bootstrap_scores
-from hetnb.analysis.interactions import effects
-from hetnb.analysis.significance import (
+from hetnb.core.files import write_text
+from hetnb.report.table_files import to_csv, to_markdown
+from hetnb.stats.evidence import bootstrap_scores
+from hetnb.stats.interactions import effects
+from hetnb.stats.significance import (
     ALPHA,
     anova_p,
     bootstrap_interval,
@@ -26,8 +28,6 @@ from hetnb.analysis.significance import (
     sign_flip_p,
     t_test,
 )
-from hetnb.analysis.table_files import to_csv, to_markdown
-from hetnb.core.files import write_text
 
 NODES, TRAIN, TEST, WIDTH, ENCODERS, SPLITS, SEEDS = 300, 180, 60, 10, 3, 10, 5
 RATIO = TEST / TRAIN

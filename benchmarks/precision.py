@@ -6,7 +6,7 @@ import tempfile
 import pandas as pd
 
 import hetnb
-from hetnb.analysis.table_files import to_markdown
+from hetnb.report.table_files import to_markdown
 
 GRIDS = {"roman_empire": ("bert", "quick", 3), "cora": ("native", "published", 5)}
 

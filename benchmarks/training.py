@@ -15,10 +15,10 @@ import torch
 import hetnb
 from benchmarks.contenders import Arena, Job
 from hetnb.embeddings.encode import feature_matrix
-from hetnb.grid.published import published_settings
 from hetnb.models.registry import PAPER_MODELS
+from hetnb.models.settings import Settings
+from hetnb.papers.maji.settings import published_settings
 from hetnb.training.hardware import choose_precision, describe_hardware
-from hetnb.training.settings import Settings
 
 CPU = torch.device("cpu")
 

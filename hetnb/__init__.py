@@ -13,10 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 # %% ../nbs/api.ipynb #af9d8483
 if TYPE_CHECKING:
-    from hetnb.analysis.comparisons import best_cells, paired_tests
-    from hetnb.analysis.gains import gains
-    from hetnb.analysis.interactions import interactions
-    from hetnb.analysis.ranks import rank_stability
     from hetnb.core.errors import HetnbError, HetnbWarning
     from hetnb.core.graph import Graph
     from hetnb.core.summary import summarise
@@ -29,6 +25,10 @@ if TYPE_CHECKING:
     from hetnb.grid.store import read_runs
     from hetnb.homophily.measure import measure, structural_by_class
     from hetnb.models.registry import build_model
+    from hetnb.stats.comparisons import best_cells, paired_tests
+    from hetnb.stats.gains import gains
+    from hetnb.stats.interactions import interactions
+    from hetnb.stats.ranks import rank_stability
     from hetnb.workflows.report import write_report
     from hetnb.workflows.study import run_study
 
@@ -38,16 +38,16 @@ _HOMES = {
     "Graph": "core.graph",
     "HetnbError": "core.errors",
     "HetnbWarning": "core.errors",
-    "best_cells": "analysis.comparisons",
+    "best_cells": "stats.comparisons",
     "build_model": "models.registry",
     "csbm3h": "data.synthetic",
     "encode": "embeddings.encode",
-    "gains": "analysis.gains",
-    "interactions": "analysis.interactions",
+    "gains": "stats.gains",
+    "interactions": "stats.interactions",
     "load": "data.load",
     "measure": "homophily.measure",
-    "paired_tests": "analysis.comparisons",
-    "rank_stability": "analysis.ranks",
+    "paired_tests": "stats.comparisons",
+    "rank_stability": "stats.ranks",
     "read_runs": "grid.store",
     "run_grid": "grid.runner",
     "run_study": "workflows.study",

@@ -16,16 +16,16 @@ import hetnb
 from hetnb import HetnbError, HetnbWarning
 from hetnb.core.device import check_gpu
 from hetnb.core.graph import make_graph
+from hetnb.core.scores import score
 from hetnb.core.splits import Splits, draw_splits
 from hetnb.grid.controls import rewired
 from hetnb.grid.inputs import fit
 from hetnb.grid.options import read_options
 from hetnb.grid.plan import make_plan
+from hetnb.models.problem import Problem
 from hetnb.models.registry import MODELS
+from hetnb.models.settings import Settings
 from hetnb.training.loop import Trainer, new_model, train
-from hetnb.training.problem import Problem
-from hetnb.training.scores import score
-from hetnb.training.settings import Settings
 
 OWN_MODEL = """
 import torch
@@ -248,8 +248,8 @@ def test_trihom_preset(run):
 
 
 def test_fit_gives_the_stored_run(run, graph):
-    plan, _ = make_plan(graph, None, "sage", read_options(splits=1, epochs=5))
-    model, record = fit(plan.specs({}, {})[0])
+    plan, inputs = make_plan(graph, None, "sage", read_options(splits=1, epochs=5))
+    model, record = fit(plan.specs({}, {})[0], inputs)
     data, test, row = graph.to_pyg(), graph.splits.test[0], run().iloc[0]
     assert (record["row"]["key"], record["row"]["macro_f1"]) == (row.key, row.macro_f1)
     if row.precision == "float32":

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hetnb.analysis.experiments import simulate_runs
-from hetnb.analysis.findings import about_ties
-from hetnb.analysis.published import published
-from hetnb.analysis.report import write_report
-from hetnb.analysis.tables import score_table
-from hetnb.analysis.verdict import verdict
 from hetnb.core.errors import HetnbError
+from hetnb.papers.maji.published import published
+from hetnb.report.findings import about_ties
+from hetnb.report.report import write_report
+from hetnb.report.tables import score_table
+from hetnb.stats.experiments import simulate_runs
+from hetnb.stats.verdict import verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.core.errors.HetnbWarning", "ignore:Glyph")
 NAMES = ["=1+1", "<i>a_b</i>", r"[5% & $x^$ #{\}", "_é中|--"]
@@ -45,7 +45,7 @@ def test_the_latex_compiles(odd_report):
 
 
 def test_every_table_and_figure_of_the_paper_has_a_counterpart(tmp_path, monkeypatch):
-    monkeypatch.setattr("hetnb.analysis.style.figure_bytes", lambda *_: b"")  # the other tests draw them
+    monkeypatch.setattr("hetnb.report.style.figure_bytes", lambda *_: b"")  # the other tests draw them
     parts = []
     scores = published("scores").query("metric == 'macro_f1' and model in ('gat', 'gat_sep', 'mlp', 'h2gcn')")
     for dataset, nodes in {"roman_empire": 22600, "amazon_ratings": 24492, "texas": 183}.items():

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hetnb.analysis.experiments import experiments, simulate_runs
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import NewerFormatError
 from hetnb.core.run_table import COLUMNS, as_runs, read_runs_csv, write_runs_csv
+from hetnb.stats.experiments import experiments, simulate_runs
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ from hetnb.grid.status import read_status
 from hetnb.grid.store import Store
 from hetnb.grid.task import STALLS, Slot, Staged, Task
 from hetnb.grid.workers import Pool
-from hetnb.training.settings import Settings
+from hetnb.models.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:These winners")
 ROOT = Path(__file__).parents[1]

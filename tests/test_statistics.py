@@ -9,15 +9,15 @@ from scipy import stats
 from sklearn import metrics
 from statsmodels.stats.anova import AnovaRM
 
-from hetnb.analysis.comparisons import best_cells, paired_tests
-from hetnb.analysis.controls import variant_effects
-from hetnb.analysis.evidence import BOOTSTRAP, score_from_counts
-from hetnb.analysis.experiments import experiments, one_experiment, simulate_runs
-from hetnb.analysis.gains import gains
-from hetnb.analysis.interactions import interactions
-from hetnb.analysis.ranks import contrasts, rank_stability
-from hetnb.analysis.verdict import verdict
 from hetnb.core.errors import HetnbError, HetnbWarning
+from hetnb.stats.comparisons import best_cells, paired_tests
+from hetnb.stats.controls import variant_effects
+from hetnb.stats.evidence import BOOTSTRAP, score_from_counts
+from hetnb.stats.experiments import experiments, one_experiment, simulate_runs
+from hetnb.stats.gains import gains
+from hetnb.stats.interactions import interactions
+from hetnb.stats.ranks import contrasts, rank_stability
+from hetnb.stats.verdict import verdict
 
 ROOT = Path(__file__).parents[1]
 MEANS = {"fasttext": {"gcn": 0.65, "sage": 0.60, "mlp": 0.5}, "bert": {"gcn": 0.64, "sage": 0.84, "mlp": 0.76}}

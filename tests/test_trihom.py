@@ -14,11 +14,11 @@ from hetnb.data.npz import save_npz
 from hetnb.data.synthetic import csbm3h
 from hetnb.embeddings.encode import recipe
 from hetnb.embeddings.registry import REVISIONS
-from hetnb.trihom import work
-from hetnb.trihom.render import render
-from hetnb.trihom.results import CONVENTIONS, Results
-from hetnb.trihom.study import MODELS, Study, dial_values, read_stored, run_files, store
-from hetnb.trihom.tables import lead_sentences, paired_rows, study_tables
+from hetnb.papers.trihom import work
+from hetnb.papers.trihom.render import render
+from hetnb.papers.trihom.results import CONVENTIONS, Results
+from hetnb.papers.trihom.study import MODELS, Study, dial_values, read_stored, run_files, store
+from hetnb.papers.trihom.tables import lead_sentences, paired_rows, study_tables
 
 
 def made_up_study(folder, predictor="J_aware"):

@@ -116,8 +116,8 @@ def run(args: Namespace) -> int:
     options = _grid_options(args)
     graph = _graph(args)
 
-    from hetnb.analysis.tables import score_table
     from hetnb.grid.runner import run_grid
+    from hetnb.report.tables import score_table
 
     runs = run_grid(graph, **options)
     if runs.attrs.get("jobs"):
@@ -173,7 +173,7 @@ def study(args: Namespace) -> int:
     options = _grid_options(args)
     graph = _graph(args)
 
-    from hetnb.analysis.findings import about_verdict
+    from hetnb.report.findings import about_verdict
     from hetnb.workflows.study import run_study
 
     result = run_study(graph, args.output, margin=args.margin, **options)

@@ -15,7 +15,7 @@ import torch
 from ..core.errors import HetnbError
 from ..core.graph import Graph
 from ..models.registry import build_model
-from ..training.settings import Settings
+from ..models.settings import Settings
 
 # %% ../../nbs/grid/06_controls.ipynb #86eb4723
 def sep_twin(model: str, control: str) -> str:

@@ -26,16 +26,16 @@ from ..core.files import digest
 from ..core.graph import Graph, Matrix
 from ..core.plugins import describe_failure, source_hash
 from ..core.run_table import COLUMNS
+from ..core.scores import class_f1, score
 from ..core.summary import summarise
 from ..data.npz import read_npz
 from ..embeddings.encode import feature_matrix, recipe
 from .spec import RunSpec
+from ..models.problem import Problem
 from ..models.registry import ModelSource, find_model
+from ..models.settings import PROTOCOL
 from ..training.hardware import describe_hardware
 from ..training.loop import Trained, train
-from ..training.problem import Problem
-from ..training.scores import class_f1, score
-from ..training.settings import PROTOCOL
 
 # %% ../../nbs/grid/05_inputs.ipynb #822117a2
 def model_hash(found: ModelSource) -> str:
@@ -167,9 +167,7 @@ def run_spec(
     return trained, *_record(spec, inputs, trained)
 
 
-def fit(spec: RunSpec) -> Fit:
+def fit(spec: RunSpec, inputs: Inputs) -> Fit:
     "The trained model and its record, for a spec from `make_plan`. Nothing is stored."
-    if spec.inputs is None:
-        raise HetnbError("This spec was read from a store and has no graph. Take it from `make_plan` instead.")
-    trained, record, _ = run_spec(spec, spec.inputs)
+    trained, record, _ = run_spec(spec, inputs)
     return Fit(trained.model, record)

@@ -24,9 +24,9 @@ from .options import Options, as_list
 from .presets import cell_settings, variant_of
 from .spec import Cell, Plan, RunSpec
 from ..models.registry import PAPER_MODELS, ModelSource, find_model
+from ..models.settings import Settings
 from ..training.checks import check_memory, check_output
 from ..training.hardware import choose_precision
-from ..training.settings import Settings
 
 # %% ../../nbs/grid/07_plan.ipynb #a85df514
 def _choose_splits(graph: Graph, options: Options) -> tuple[Graph, tuple[int, ...]]:
@@ -109,7 +109,7 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
             if options.control and not change:
                 settings = _match_capacity(graph, source, label, name, settings, options)
             spec = RunSpec(*data, label, features_hash, name, source_hash, settings, *experiment)
-            cells.append(Cell(replace(spec, seed=options.seed[0], inputs=inputs), trials))
+            cells.append(Cell(replace(spec, seed=options.seed[0]), trials))
     _check_labels(graph, {*splits, 0} if cells[0].trials else splits, cells[0].template.settings.metric)
     return Plan(tuple(cells), splits, options.seed), inputs
 

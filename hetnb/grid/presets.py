@@ -13,9 +13,9 @@ from typing import Any
 from ..core.errors import HetnbError
 from ..core.graph import Graph
 from .options import Options
-from .published import TUNING_EPOCHS, TUNING_PATIENCE, paper_directed, published_settings, search_axes
 from ..models.registry import WITH_HEADS
-from ..training.settings import Settings
+from ..models.settings import Settings
+from ..papers.maji.settings import TUNING_EPOCHS, TUNING_PATIENCE, paper_directed, published_settings, search_axes
 
 # %% ../../nbs/grid/02_presets.ipynb #1608c15a
 def _preset_settings(graph: Graph, features: str, model: str, preset: str) -> Settings:

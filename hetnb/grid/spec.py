@@ -10,15 +10,12 @@ __all__ = ['Rows', 'RunSpec', 'Cell', 'Plan']
 
 # %% ../../nbs/grid/03_spec.ipynb #aa877904
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..core.files import digest
-from ..training.settings import PROTOCOL, Settings
-
-if TYPE_CHECKING:
-    from hetnb.grid.inputs import Inputs
+from ..models.settings import PROTOCOL, Settings
 
 # %% ../../nbs/grid/03_spec.ipynb #8e9d101f
 @dataclass(frozen=True)
@@ -38,7 +35,6 @@ class RunSpec:
     split: int = 0
     seed: int = 0
     protocol: int = PROTOCOL
-    inputs: Inputs | None = field(default=None, compare=False, repr=False)  # the things that the hashes stand for
 
     @cached_property
     def key(self) -> str:
@@ -51,7 +47,7 @@ class RunSpec:
         return f"{self.features} x {self.model}, {what}" + (f", seed {self.seed}" if self.seed else "")
 
     def to_json(self) -> dict[str, Any]:
-        described = {name: value for name, value in vars(self).items() if name not in ("inputs", "key")}
+        described = {name: value for name, value in vars(self).items() if name != "key"}
         return described | {"settings": asdict(self.settings)}
 
     @classmethod

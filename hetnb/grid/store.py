@@ -25,7 +25,7 @@ from ..core.errors import HetnbError, warn
 from ..core.files import NewerFormatError, atomic_write, check_format, digest, write_text
 from ..core.run_table import COLUMNS, EXPERIMENT, as_runs, read_runs_csv
 from .spec import Plan, RunSpec
-from ..training.settings import Settings
+from ..models.settings import Settings
 
 # %% ../../nbs/grid/04_store.ipynb #44765561
 FORMAT = 1

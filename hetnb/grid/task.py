@@ -57,8 +57,7 @@ def open_slots(plan: Plan, store: Store) -> tuple[list[Slot], list[Slot]]:
     "The unfinished runs of `plan`, cell by cell: those that can start now, and those that follow a search."
     done, failed = store.done(), store.failed()
     now, later = [], []
-    for planned in plan.cells:
-        cell = replace(planned, template=replace(planned.template, inputs=None))
+    for cell in plan.cells:
         now += [Slot(trial) for trial in cell.tuning if trial.key not in done]
         settings = cell.final_settings(done, failed)
         for spec in (replace(cell.template, split=split, seed=seed) for split in plan.splits for seed in plan.seeds):

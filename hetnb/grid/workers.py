@@ -123,8 +123,7 @@ class Pool:
             executor = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=limits)
             self._executors[slot], load = executor, self.load
         try:
-            sent = replace(spec, inputs=None)
-            return self._executors[slot].submit(_work, sent, self.store.folder, load, slot, self.threads)
+            return self._executors[slot].submit(_work, spec, self.store.folder, load, slot, self.threads)
         except BrokenExecutor:  # it died while idle
             self._executors.pop(slot).shutdown(kill_workers=True)
             return self._submit(slot, spec)

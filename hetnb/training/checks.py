@@ -10,10 +10,10 @@ import torch
 
 from ..core.errors import HetnbError
 from ..core.plugins import describe_failure
+from ..models.problem import Problem, is_mostly_zero
 from ..models.registry import WITH_HEADS, ModelSource
+from ..models.settings import Settings
 from .loop import new_model
-from .problem import Problem, is_mostly_zero
-from .settings import Settings
 
 # %% ../../nbs/training/05_checks.ipynb #039310e5
 _BYTES_PER_ENTRY = 48  # of a sparse matrix: indices and values, both ways round

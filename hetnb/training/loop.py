@@ -17,13 +17,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.errors import HetnbError
+from ..core.scores import score
 from ..models.architectures import Network, select
 from ..models.operators import Input
+from ..models.problem import Problem
 from ..models.registry import ModelSource, build_model
+from ..models.settings import Settings
 from .hardware import repeatable, reusing_memory
-from .problem import Problem
-from .scores import score
-from .settings import Settings
 
 # %% ../../nbs/training/04_loop.ipynb #62af1018
 class _Caller:

@@ -11,8 +11,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ..analysis.style import new_figure, series_style, styled
 from ..grid.store import Store
+from ..report.style import new_figure, series_style, styled
 
 # %% ../../nbs/workflows/02_curves.ipynb #3563d515
 def learning_curves(runs: pd.DataFrame) -> Figure:

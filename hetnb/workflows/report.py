@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..analysis import report
 from ..grid.store import Predictions, Store, read_runs
+from ..report import report
 
 # %% ../../nbs/workflows/00_report.ipynb #abdc7c53
 def predictions_of(runs: pd.DataFrame) -> Predictions | None:

@@ -18,14 +18,11 @@ import pandas as pd
 import torch
 from scipy.special import softmax
 
-from ..analysis.report import write_report
-from ..analysis.table_files import to_csv
-from ..analysis.tables import mean_and_std
-from ..analysis.verdict import verdict
 from ..core.errors import HetnbError, warn
 from ..core.files import write_text
 from ..core.graph import Graph
 from ..core.run_table import write_runs_csv
+from ..core.scores import score
 from ..data.audit import audit
 from ..data.load import load
 from ..embeddings.encode import feature_matrix
@@ -37,8 +34,11 @@ from ..grid.spec import Plan
 from ..grid.status import duration
 from ..grid.store import Predictions, Store
 from ..homophily.measure import measure
+from ..report.report import write_report
+from ..report.table_files import to_csv
+from ..report.tables import mean_and_std
+from ..stats.verdict import verdict
 from ..training.loop import Trainer, new_model
-from ..training.scores import score
 
 # %% ../../nbs/workflows/01_study.ipynb #9c2257d8
 STUDY_MODELS = ("mlp", "gcn", "gcn_sep", "gat_sep", "sage", "h2gcn")

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import hetnb
-from hetnb.analysis.published import published
-from hetnb.analysis.table_files import write_table
-from hetnb.analysis.tables import readable, summary_table
 from hetnb.core.summary import summarise
+from hetnb.papers.maji.published import published
+from hetnb.report.table_files import write_table
+from hetnb.report.tables import readable, summary_table
 
 copies = {"amazon_ratings": sys.argv[1]} if sys.argv[1:] else {}
 graphs = published("datasets").groupby("dataset", sort=False)
