@@ -28,7 +28,7 @@ from .plan import make_plan, prepare
 from .presets import edges_of_range
 from .spec import Plan, RunSpec
 from .store import DEFAULT_RESULTS, Store, table_of
-from .workers import Pool, run_here, unclaimed_first
+from .workers import Pool, unclaimed_first
 from ..training.hardware import total_memory
 
 # %% ../../nbs/grid/09_runner.ipynb #856edd02
@@ -54,13 +54,12 @@ def execute(plan: Plan, inputs: Inputs, store: Store, workers: int) -> None:
     prepare(specs, inputs, memory_per_worker(inputs, workers))
     store.add_plan(plan)
     sent = inputs.for_workers([cell.template for cell in plan.cells]) if workers > 1 else b""
-    pool = Pool(workers, torch.get_num_threads(), partial(pickle.loads, sent), store)
+    pool = Pool(workers, torch.get_num_threads(), partial(pickle.loads, sent) if sent else lambda: inputs, store)
     finished, tried = len(store.specs(plan)) - len(specs), set()
     bar = tqdm(total=plan.size, initial=finished, desc=inputs.graph.name, unit="run", smoothing=0, mininterval=1)
     with bar, closing(pool):
         while specs:
-            turns = unclaimed_first(specs, store)
-            for spec in pool.run(turns) if workers > 1 else run_here(turns, inputs, store):
+            for spec in pool.run(unclaimed_first(specs, store)):
                 store.release(spec.key)
                 tried.add(spec.key)
                 bar.update()

@@ -107,7 +107,7 @@ class Task:
 
     def __call__(self) -> None:
         store, staged = Store(self.staged.folder), self.staged
-        self._pool = Pool(staged.workers, staged.threads, staged.load, store)
+        self._pool = Pool(staged.workers, staged.threads, staged.load, store, isolate=True)
         self._left = dict(self._specs(store))
         self._excused = False  # from counting this start as a stall
         signal.signal(signal.SIGTERM, self._terminated)
