@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import resolve_name
 from pathlib import Path
 
 import nbformat
@@ -21,7 +22,8 @@ BELOW = {
     **{name: {"core"} for name in ("data", "embeddings", "models", "homophily")},
     "training": {"core", "models"},
     "grid": {"core", "models", "training", "data", "embeddings"},
-    "analysis": {"core", "homophily"},
+    "stats": {"core"},
+    "report": {"core", "stats", "homophily"},
 }
 
 
@@ -35,14 +37,37 @@ def call(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600, **options)
 
 
+def imported_layers(file):
+    """The folders of hetnb that a module imports from, wherever in it the import stands."""
+    package = ".".join(file.relative_to(ROOT).parts[:-1])
+    names = []
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            names += [f"{module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+    return {name.split(".")[1] for name in names if name.startswith("hetnb.")}
+
+
 @pytest.mark.parametrize("layer", BELOW)
 def test_a_layer_imports_only_those_below_it(layer):
-    used = set()
-    for file in (ROOT / "hetnb" / layer).glob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom) and (node.level == 2 or (node.module or "").startswith("hetnb.")):
-                used.add(node.module.removeprefix("hetnb.").split(".")[0])
-    assert used - {layer} <= BELOW[layer] and (used or layer == "core")
+    used = {file.name: imported_layers(file) - {layer} for file in (ROOT / "hetnb" / layer).rglob("*.py")}
+    assert any(used.values()) or layer == "core"
+    if layer == "grid":
+        used["presets.py"].discard("papers")  # it looks a paper's settings up by name
+    assert not {name: layers - BELOW[layer] for name, layers in used.items() if layers - BELOW[layer]}
+
+
+def test_every_generic_folder_has_its_floor():
+    folders = {file.parent.name for file in (ROOT / "hetnb").glob("*/__init__.py")}
+    assert folders - BELOW.keys() <= {"papers", "workflows", "cli"}
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; from hetnb.cli.arguments import parse; parse(['run']); print(*sys.modules)"
+    loaded = set(call(sys.executable, "-c", code).stdout.split())
+    assert "argparse" in loaded and not loaded & {"numpy", "pandas", "pydantic", "torch"}
 
 
 def test_light_commands_import_no_torch():

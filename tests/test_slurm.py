@@ -21,7 +21,7 @@ from hetnb.cli.arguments import parse
 from hetnb.cli.main import main
 from hetnb.core.files import resource
 from hetnb.grid import slurm as launcher
-from hetnb.grid.options import LAUNCH, OTHERS, OVERRIDES, Slurm, read_launch
+from hetnb.grid.options import OPTIONS, Slurm, read_launch
 from hetnb.grid.queue import ask, live_tasks
 from hetnb.grid.spec import RunSpec
 from hetnb.grid.status import read_status
@@ -83,13 +83,12 @@ def test_mistakes_in_the_options(given, message):
         read_launch(**({"slurm": True} | given))
 
 
-def test_the_flags_and_the_notebook_have_every_option():
+def test_every_option_is_a_flag_and_the_notebook_has_the_defaults():
     cells = nbformat.read(ROOT / "nbs" / "run_grid.ipynb", 4).cells
     parameters = {}
     exec(next(cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])), parameters)
-    names = (LAUNCH | OTHERS | OVERRIDES).keys()
-    assert names <= parameters.keys() and names <= vars(parse(["run", "sample"])).keys()
-    assert read_launch(**{name: parameters[name] for name in names}) == read_launch()
+    assert OPTIONS.keys() <= vars(parse(["run", "sample"])).keys()
+    assert read_launch(**{name: parameters.get(name) for name in OPTIONS}) == read_launch()
 
 
 @pytest.mark.parametrize("gpus", [{"gpus": 1}, {"sbatch": "gres=gpu:a100:1"}, {"sbatch": "--gpus-per-node=1"}])

@@ -14,15 +14,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from .arguments import parse
+from .commands import COMMANDS
 from ..core.errors import HetnbError, HetnbWarning
 
 # %% ../../nbs/cli/02_main.ipynb #130587b7
 def _dispatch(argv: Sequence[str]) -> int:
-    args = parse(argv)
-
-    from hetnb.cli import commands
-
-    seen = set()
+    args, seen = parse(argv), set()
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         if str(message) not in seen:
@@ -31,7 +28,7 @@ def _dispatch(argv: Sequence[str]) -> int:
 
     with warnings.catch_warnings():
         warnings.showwarning = show
-        status = getattr(commands, args.command)(args)
+        status = COMMANDS[args.command](args)
     sys.stdout.flush()
     return status
 

@@ -15,15 +15,16 @@ import psutil
 
 from .errors import unknown_name
 
-# %% ../../nbs/core/13_notebook.ipynb #17d21ebd
-def check_parameters(namespace: Iterable[str], before: set[str], declared: set[str]) -> None:
-    "Raise if `namespace` holds a variable that the parameters cell did not declare."
-
-    def chosen(names: Iterable[str]) -> list[str]:
-        return sorted(name for name in names if not name.startswith("_") and name not in {"before", "declared"})
-
-    for name in chosen(set(namespace) - declared):
-        raise unknown_name("parameter", name, chosen(declared - before))
+# %% ../../nbs/core/13_notebook.ipynb #6f7966d0
+def check_parameters(
+    namespace: dict[str, Any], before: set[str], declared: set[str], also: Iterable[str] = ()
+) -> dict[str, Any]:
+    "The notebook's parameters. Raises if one is neither declared by the parameters cell nor named in `also`."
+    known = sorted(name for name in {*declared, *also} - {*before, "before"} if not name.startswith("_"))
+    for name in sorted(namespace.keys() - {*declared, *also, "before", "declared"}):
+        if not name.startswith("_"):  # IPython's own
+            raise unknown_name("parameter", name, known)
+    return {name: namespace[name] for name in known if name in namespace}
 
 # %% ../../nbs/core/13_notebook.ipynb #c40f1c9d
 def progress_to_terminal() -> AbstractContextManager[Any]:

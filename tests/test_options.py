@@ -1,0 +1,56 @@
+"""Options as Python, a shell and papermill give them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hetnb import HetnbError
+from hetnb.core.scores import SCORES
+from hetnb.grid.options import read_launch, read_options
+
+
+@pytest.mark.parametrize(
+    ("name", "spellings", "expected"),
+    [
+        ("epochs", [1000, "1000", " 1000 ", "1e3", 1000.0, np.int64(1000)], 1000),
+        ("layers", ["1,2", "[1, 2]", [1, "2", 1], range(1, 3), np.array([1, 2])], (1, 2)),
+        ("dropout", [0, "0", np.float32(0), [0.0]], (0.0,)),
+        ("directed", [False, "false", " No ", 0, np.False_], False),
+        ("class_weight", [True, "true", "Balanced"], "balanced"),
+        *[("metric", [name, name.upper()], name) for name in SCORES],
+    ],
+)
+def test_spellings_give_one_value_of_one_type(name, spellings, expected):
+    assert {repr(read_options(**{name: value}).overrides) for value in spellings} == {repr({name: expected})}
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"epochs": True}, "epochs must be a number, not True"),
+        ({"epochs": 2.5}, "epochs must be a whole number, not 2.5"),
+        ({"epochs": [1, 2]}, "epochs must be a number"),
+        ({"lr": "inf"}, "lr must be a number"),
+        ({"lr": "0.1,0"}, "lr must be above 0, not '0.1,0'"),
+        ({"layers": []}, "layers is empty"),
+        ({"directed": "perhaps"}, "directed must be true or false"),
+        ({"metric": "acuracy"}, "Did you mean 'accuracy'"),
+        ({"preset": "study"}, "Unknown preset"),
+        ({"overrides": {}}, "Unknown option"),
+        ({"preset": "quick", "trials": 3}, "belongs to the preset fair"),
+        *[
+            ({name: value}, f"{name} must be (at most|below|smaller|a number)")
+            for name in ("layers", "splits", "split", "trials", "hidden", "heads", "workers")
+            for value in (10**8, "1e30", 10**400)
+        ],
+    ],
+)
+def test_mistakes_name_the_option(given, message):
+    with pytest.raises(HetnbError, match=message):
+        read_launch(**given)
+
+
+def test_a_copy_may_hold_what_users_cannot_name():
+    options = replace(read_options(trials=3, epochs=2), preset="study")
+    assert (options.preset, options.trials, options.overrides) == ("study", 3, {"epochs": 2})
