@@ -1,6 +1,7 @@
 """Options as Python, a shell and papermill give them."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -54,3 +55,20 @@ def test_mistakes_name_the_option(given, message):
 def test_a_copy_may_hold_what_users_cannot_name():
     options = replace(read_options(trials=3, epochs=2), preset="study")
     assert (options.preset, options.trials, options.overrides) == ("study", 3, {"epochs": 2})
+
+
+@pytest.mark.parametrize("limit", ["5400s", "90m", "90 min", "1.5h", "1.5H", "1:30:00", timedelta(minutes=90)])
+def test_a_time_limit_is_kept_in_seconds(limit):
+    options = read_options(time_limit=limit, tune_on="Each", inductive="true")
+    assert (options.time_limit, options.tune_on, options.inductive, options.overrides) == (5400, "each", True, {})
+
+
+@pytest.mark.parametrize("limit", [600, "600", 1.5, "10:00", "0s", "-5m", "soon", True])
+def test_a_time_limit_that_could_mean_two_things_is_refused(limit):
+    with pytest.raises(HetnbError, match="90s, 10m, 2h"):
+        read_options(time_limit=limit)
+
+
+def test_slurm_takes_no_time_limit():
+    with pytest.raises(HetnbError, match="does not go with slurm"):
+        read_launch(slurm=True, time_limit="10m")

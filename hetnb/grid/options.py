@@ -17,7 +17,7 @@ from typing import Annotated, Any, TypeVar
 
 from annotated_types import Ge, Interval, Le
 
-from ..core.errors import HetnbError, unknown_name
+from ..core.errors import HetnbError, unknown_name, warn
 
 # %% ../../nbs/grid/00_options.ipynb #96dd220c
 @dataclass(frozen=True)
@@ -79,6 +79,22 @@ def _score(name: str, value: Any) -> str:
 
     return _one_of(*SCORES).read(name, value)
 
+# %% ../../nbs/grid/00_options.ipynb #9384ade3
+def _seconds(value: Any, bare: int = 0) -> float:
+    "A duration, or 0 if `value` is none. A number with no unit counts `bare` seconds."
+    text = str(value).strip().lower()
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(|s|m|min|h|d)", text):
+        return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}.get(match[2][:1], bare)
+    if match := re.fullmatch(r"(?:(\d+)-|(?=\d+:\d+:))(\d+)(?::(\d+))?(?::(\d+))?", text):  # D-H[:M[:S]] or H:M:S
+        return sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+    return 0
+
+
+def _time_limit(name: str, value: Any) -> float:
+    if not (seconds := _seconds(value)):
+        raise HetnbError(f"{name} must be such as 90s, 10m, 2h or 1:30:00 (in YAML, quoted), not {value!r}.")
+    return seconds
+
 # %% ../../nbs/grid/00_options.ipynb #181514f2
 T = TypeVar("T")
 Several = Annotated[tuple[T, ...], Reader(as_list)]
@@ -114,6 +130,9 @@ class Options:
     split: Annotated[Several[Annotated[Whole, Interval(ge=0, lt=1000)]] | None, "which splits, counted from 0"] = None
     seed: Annotated[Several[Annotated[Whole, Interval(ge=0, lt=2**32)]], "seed, or several to repeat each run"] = (0,)
     trials: Annotated[Count | None, Le(10_000), "trials per cell, in a study or under the preset fair"] = None
+    tune_on: Annotated[str | None, _one_of("first", "each"), "tune on the first split, or within each"] = None
+    inductive: Annotated[Flag, "train without seeing the validation and test nodes"] = False
+    time_limit: Annotated[float | None, Reader(_time_limit), "time to take: 90s, 10m, 2h or 1:30:00"] = None  # seconds
     control: Annotated[str | None, _one_of(*CONTROLS), f"run a control: {', '.join(CONTROLS)}"] = None
     precision: Annotated[str, _one_of("auto", "float32", "bfloat16"), "auto, float32 or bfloat16"] = "auto"
     device: Annotated[str, Reader(_device), "auto, cpu, cuda or cuda:N"] = "auto"
@@ -180,14 +199,11 @@ def _megabytes(name: str, value: Any) -> int:
 
 
 def _minutes(name: str, value: Any) -> int:
-    text, minutes = str(value).strip().lower(), 0.0
-    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(|m|min|h|d)", text):
-        minutes = float(match[1]) * {"h": 60, "d": 1440}.get(match[2], 1)
-    elif match := re.fullmatch(r"(?:(\d+)-|(?=\d+:\d+:))(\d+)(?::(\d+))?(?::(\d+))?", text):  # D-H[:M[:S]] or H:M:S
-        minutes = sum(int(part or 0) * unit for part, unit in zip(match.groups(), (1440, 60, 1, 1 / 60), strict=True))
-    if not minutes:
+    if not (seconds := _seconds(value, bare=60)):
         raise HetnbError(f"{name} must be minutes, or such as 4h, 4:00:00 or 1-12:00:00, not {value!r}.")
-    return math.ceil(minutes)
+    if isinstance(value, int) and value >= 3600:
+        warn(f"{name} {value} is taken as minutes, {value / 1440:.1f} days. If YAML made it of H:MM:SS, quote that.")
+    return math.ceil(seconds / 60)
 
 # %% ../../nbs/grid/00_options.ipynb #11d301ef
 _OURS = {"cpus-per-task": "cpus", "mem": "memory", "array": "array_size or concurrency"}
@@ -270,6 +286,8 @@ def _for_nodes(options: Options, slurm: Slurm) -> Options:
     if (device != "cpu") != slurm.uses_gpu:
         remedy = "would leave the GPUs idle. Leave one of them out" if slurm.uses_gpu else "needs a GPU. Set gpus 1"
         raise HetnbError(f"On Slurm, device {device} {remedy}.")
+    if options.time_limit:
+        raise HetnbError("time_limit does not go with slurm, whose jobs wait in a queue. Set time, each task's limit.")
     if slurm.gpu_count and "gres" in slurm.sbatch:
         raise HetnbError("gpus sets sbatch's --gres. Leave gpus out, and list the GPUs there, as in gres=gpu:1,ssd:1.")
     precision = "float32" if options.precision == "auto" else options.precision
