@@ -50,6 +50,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                   'hetnb.core.cells.numbered': ('core/cells.html#numbered', 'hetnb/core/cells.py'),
                                   'hetnb.core.cells.read_grid': ('core/cells.html#read_grid', 'hetnb/core/cells.py')},
             'hetnb.core.cpu': { 'hetnb.core.cpu._cpu': ('core/cpu.html#_cpu', 'hetnb/core/cpu.py'),
+                                'hetnb.core.cpu.cpu_name': ('core/cpu.html#cpu_name', 'hetnb/core/cpu.py'),
                                 'hetnb.core.cpu.has_native_bfloat16': ('core/cpu.html#has_native_bfloat16', 'hetnb/core/cpu.py'),
                                 'hetnb.core.cpu.onednn_linear': ('core/cpu.html#onednn_linear', 'hetnb/core/cpu.py'),
                                 'hetnb.core.cpu.prefers_onednn': ('core/cpu.html#prefers_onednn', 'hetnb/core/cpu.py')},
