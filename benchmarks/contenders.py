@@ -16,12 +16,13 @@ import torch
 import torch.nn.functional as F
 
 from hetnb.core.graph import Graph, Matrix
-from hetnb.models.architectures import Shape
+from hetnb.core.memory import OWN_PROCESS, reusing_memory
 from hetnb.models.layers import Attention, Convolution, Linear
 from hetnb.models.problem import Problem
+from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
-from hetnb.training.hardware import reusing_memory
-from hetnb.training.loop import Trainer, new_model
+from hetnb.models.spec import ModelConfig
+from hetnb.training.loop import Trainer
 
 Epoch = Callable[[], object]
 
@@ -42,10 +43,14 @@ class Timing:
     peak: int  # bytes of resident memory, above what the process held before the model was built
 
 
+def _model(job: Job) -> torch.nn.Module:
+    return find_model(job.model).make(job.x.shape[1], job.graph.num_classes, job.settings)
+
+
 def _ours(job: Job) -> Epoch:
     problem = Problem(job.graph, job.x, precision=job.precision)
     _lasting.enter_context(reusing_memory())
-    return Trainer(new_model(job.model, problem, job.settings), problem, job.settings, split=0).epoch
+    return Trainer(_model(job), problem.stages(0), job.settings, find_model(job.model).uses_graph).epoch
 
 
 def _pyg(job: Job, cached: bool = False, sparse: bool = False, compiled: bool = False) -> Epoch:
@@ -54,7 +59,7 @@ def _pyg(job: Job, cached: bool = False, sparse: bool = False, compiled: bool = 
     from benchmarks.pyg_models import aggregate_in_float32, pyg_model
 
     data, settings = job.graph.to_pyg(job.x), job.settings
-    shape = Shape(
+    shape = ModelConfig(
         data.num_features, job.graph.num_classes, settings.layers, settings.hidden, settings.heads, settings.dropout
     )
     model, graph = pyg_model(job.model, shape, data.edge_index, data.num_nodes, cached, sparse)
@@ -87,7 +92,7 @@ def _pyg(job: Job, cached: bool = False, sparse: bool = False, compiled: bool = 
 
 def _floor(job: Job) -> Epoch:
     """The dense products of an ordinary epoch: two forward, one for the weights, and one for any input but X."""
-    model, dtype = new_model(job.model, Problem(job.graph, job.x), job.settings), getattr(torch, job.precision)
+    model, dtype = _model(job), getattr(torch, job.precision)
     layers = [module.weight for module in model.modules() if isinstance(module, Linear | Convolution | Attention)]
     weights = [weight.detach().to(dtype) for weight in (*layers, *getattr(model, "weights", ()))]
     states = {size: torch.randn(job.graph.num_nodes, size, dtype=dtype) for w in weights for size in w.shape}
@@ -131,6 +136,7 @@ def _load(name: str, job: Job, threads: int) -> int:
     """Replace this process's contender, and return its resident memory before the new model."""
     warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
     torch.set_num_threads(threads)
+    OWN_PROCESS.set()  # as in the command and its workers
     _unload()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _resident("VmRSS")

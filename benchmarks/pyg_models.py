@@ -11,7 +11,7 @@ from torch_geometric.nn import GATConv, GCN2Conv, GCNConv, MessagePassing, SAGEC
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_scipy_sparse_matrix, to_torch_csr_tensor
 
-from hetnb.models.architectures import Shape
+from hetnb.models.spec import ModelConfig
 
 
 class Layer(nn.Module):
@@ -43,17 +43,17 @@ def _layer(name: str, inputs: int, outputs: int, heads: int, last: bool, rate: f
 
 
 class Stack(nn.Module):
-    def __init__(self, name: str, shape: Shape, cached: bool) -> None:
+    def __init__(self, name: str, config: ModelConfig, cached: bool) -> None:
         super().__init__()
-        self.name, self.rate = name, shape.dropout
-        width = shape.hidden * (shape.heads if name.startswith("gat") else 1)
-        widths = [shape.inputs] + [width] * (shape.layers - (name != "gcn"))
+        self.name, self.rate = name, config.dropout
+        width = config.hidden * (config.heads if name.startswith("gat") else 1)
+        widths = [config.in_channels] + [width] * (config.layers - (name != "gcn"))
         self.blocks = nn.ModuleList(
-            _layer(name, a, b, shape.heads, False, self.rate, cached) for a, b in pairwise(widths)
+            _layer(name, a, b, config.heads, False, self.rate, cached) for a, b in pairwise(widths)
         )
         self.norms = nn.ModuleList((nn.BatchNorm1d if "gcn" in name else nn.LayerNorm)(width) for _ in self.blocks)
-        heads = shape.heads if shape.layers == 1 else 1
-        self.last = _layer(name, widths[-1], shape.classes, heads, True, self.rate, cached)
+        heads = config.heads if config.layers == 1 else 1
+        self.last = _layer(name, widths[-1], config.out_channels, heads, True, self.rate, cached)
 
     def forward(self, x: Tensor, graph: Tensor) -> Tensor:
         if self.name.startswith("gat"):
@@ -67,10 +67,13 @@ class Stack(nn.Module):
 class H2GCN(nn.Module):
     """Two hops. Both neighbourhoods are found and normalised once, outside the timed epochs."""
 
-    def __init__(self, shape: Shape, edge_index: Tensor, nodes: int, sparse: bool) -> None:
+    def __init__(self, config: ModelConfig, edge_index: Tensor, nodes: int, sparse: bool) -> None:
         super().__init__()
-        self.rate, self.conv = shape.dropout, SimpleConv()
-        self.embed, self.head = nn.Linear(shape.inputs, shape.hidden), nn.Linear(3 * shape.hidden, shape.classes)
+        self.rate, self.conv = config.dropout, SimpleConv()
+        self.embed, self.head = (
+            nn.Linear(config.in_channels, config.hidden),
+            nn.Linear(3 * config.hidden, config.out_channels),
+        )
         one = to_scipy_sparse_matrix(edge_index, num_nodes=nodes).tocsr().astype(bool)
         source, target = map(torch.from_numpy, ((one @ one) > one).nonzero())
         two = torch.stack([source, target])[:, source != target].long()
@@ -85,11 +88,16 @@ class H2GCN(nn.Module):
 
 
 class GCNII(nn.Module):
-    def __init__(self, shape: Shape, cached: bool) -> None:
+    def __init__(self, config: ModelConfig, cached: bool) -> None:
         super().__init__()
-        self.rate = shape.dropout
-        self.embed, self.head = nn.Linear(shape.inputs, shape.hidden), nn.Linear(shape.hidden, shape.classes)
-        self.convs = nn.ModuleList(GCN2Conv(shape.hidden, 0.1, 0.5, n + 1, cached=cached) for n in range(shape.layers))
+        self.rate = config.dropout
+        self.embed, self.head = (
+            nn.Linear(config.in_channels, config.hidden),
+            nn.Linear(config.hidden, config.out_channels),
+        )
+        self.convs = nn.ModuleList(
+            GCN2Conv(config.hidden, 0.1, 0.5, n + 1, cached=cached) for n in range(config.layers)
+        )
 
     def forward(self, x: Tensor, graph: Tensor) -> Tensor:
         h = initial = self.embed(x).relu()
@@ -112,12 +120,12 @@ def aggregate_in_float32(model: nn.Module) -> None:
 
 
 def pyg_model(
-    name: str, shape: Shape, edge_index: Tensor, nodes: int, cached: bool = False, sparse: bool = False
+    name: str, config: ModelConfig, edge_index: Tensor, nodes: int, cached: bool = False, sparse: bool = False
 ) -> tuple[nn.Module, Tensor]:
     """The model, and the graph to call it with: `edge_index`, or a sparse adjacency where the layers gain by one."""
     graph = edge_index
     if sparse and not name.startswith("gat"):
         graph = to_torch_csr_tensor(edge_index.flip(0), size=nodes)
     if name == "h2gcn":
-        return H2GCN(shape, edge_index, nodes, sparse), graph
-    return GCNII(shape, cached) if name == "gcnii" else Stack(name, shape, cached), graph
+        return H2GCN(config, edge_index, nodes, sparse), graph
+    return GCNII(config, cached) if name == "gcnii" else Stack(name, config, cached), graph

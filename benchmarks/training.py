@@ -15,9 +15,8 @@ import torch
 import hetnb
 from benchmarks.contenders import Arena, Job
 from hetnb.embeddings.encode import feature_matrix
-from hetnb.models.registry import PAPER_MODELS
 from hetnb.models.settings import Settings
-from hetnb.papers.maji.settings import published_settings
+from hetnb.papers.maji.settings import PAPER_MODELS, published_settings
 from hetnb.training.hardware import choose_precision, describe_hardware
 
 CPU = torch.device("cpu")

@@ -67,3 +67,22 @@ def test_newer_arrays_are_refused_by_name_and_left_alone(files, read):
     with pytest.raises(HetnbError, match=f"{path.name} has format 2"):
         read(path)
     assert path.exists()
+
+
+GRIDS = Path(__file__).parent / "data" / "format_1_grids"
+
+
+@pytest.mark.parametrize("options", json.loads((GRIDS / "grids.json").read_text()))
+def test_a_grid_over_stored_runs_trains_nothing_again(files, options, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(GRIDS, files / "grids"))
+    usual = {"features": "native", "splits": 1, "epochs": 2, "precision": "float32"}
+    runs = hetnb.run_grid(files / "graph.npz", results=".", **usual | options)
+    assert runs.macro_f1.notna().any() and not Path("records").exists()
+    assert runs.uses_graph.tolist() == [not model.endswith("mlp") for model in runs.model]
+
+
+def test_the_verdict_can_still_be_put_in_words():
+    from hetnb.report.findings import about_verdict
+
+    result = json.loads((GRIDS / "verdict.json").read_text())
+    assert f"{result['best']['model']} with native" in " ".join(about_verdict(result))

@@ -19,13 +19,16 @@ from hetnb.core.graph import make_graph
 from hetnb.core.scores import score
 from hetnb.core.splits import Splits, draw_splits
 from hetnb.grid.controls import rewired
-from hetnb.grid.inputs import fit
+from hetnb.grid.inputs import run_spec
 from hetnb.grid.options import read_options
 from hetnb.grid.plan import make_plan
 from hetnb.models.problem import Problem
-from hetnb.models.registry import MODELS
 from hetnb.models.settings import Settings
-from hetnb.training.loop import Trainer, new_model, train
+from hetnb.models.spec import MODELS
+from hetnb.training.loop import Trainer
+from hetnb.training.train import train
+
+NETWORKS = [name for name, spec in MODELS.items() if not spec.learner]
 
 OWN_MODEL = """
 import torch
@@ -70,16 +73,18 @@ def test_scores_equal_scikit_learn(seed, classes):
         assert ours["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, logits[:, 1] - logits[:, 0]))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_the_tuned_loop_follows_an_ordinary_one(graph, name):
     problem, settings = Problem(graph, graph.features), Settings(hidden=8, heads=2, dropout=0)
-    (x, edge_index), labels = problem.plain, problem.labels
+    (x, edge_index), labels = problem.plain, torch.tensor(graph.labels)
     rows, val, _ = graph.splits.nodes(0)
     torch.manual_seed(0)
-    trainer = Trainer(new_model(name, problem, settings), problem, settings, 0)
+    trainer = Trainer(MODELS[name].make(x.shape[1], 3, settings), problem.stages(0), settings, MODELS[name].uses_graph)
     torch.manual_seed(0)
-    model = new_model(name, problem, settings)
-    optimiser = torch.optim.AdamW(model.parameters(), settings.lr, weight_decay=settings.weight_decay)
+    model = MODELS[name].make(x.shape[1], 3, settings)
+    optimiser = torch.optim.AdamW(
+        getattr(model, "parameter_groups", model.parameters)(), settings.lr, weight_decay=settings.weight_decay
+    )
     for _ in range(4):
         optimiser.zero_grad()
         loss = torch.nn.functional.cross_entropy(model.train()(x, edge_index)[rows], labels[rows])
@@ -94,8 +99,8 @@ def test_the_tuned_loop_follows_an_ordinary_one(graph, name):
 
 def test_the_first_best_epoch_is_kept_and_patience_counts_from_it(graph):
     trained = train("gcn_sep", Problem(graph, graph.features), Settings(patience=7), split=0)
-    curve, val = [epoch["macro_f1"] for epoch in trained.curves], graph.splits.val[0]
-    assert trained.best_epoch == np.argmax(curve) + 1 == len(curve) - 7
+    curve, val = [epoch["macro_f1"] for epoch in trained.fitted.curves], graph.splits.val[0]
+    assert trained.fitted.best_epoch == np.argmax(curve) + 1 == len(curve) - 7
     assert score(graph.labels[val], trained.logits[val])["macro_f1"] == max(curve)
 
 
@@ -103,7 +108,7 @@ def test_test_labels_steer_nothing(graph):
     scrambled = replace(graph, labels=np.where(graph.splits.test[0], (graph.labels + 1) % 3, graph.labels))
     settings = Settings(epochs=20, class_weight="balanced", watch_loss=True)
     first, second = (train("gat_sep", Problem(g, g.features), settings, 0) for g in (graph, scrambled))
-    assert first.curves == second.curves and np.array_equal(first.logits, second.logits)
+    assert first.fitted.curves == second.fitted.curves and np.array_equal(first.logits, second.logits)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -249,7 +254,8 @@ def test_trihom_preset(run):
 
 def test_fit_gives_the_stored_run(run, graph):
     plan, inputs = make_plan(graph, None, "sage", read_options(splits=1, epochs=5))
-    model, record = fit(plan.specs({}, {})[0], inputs)
+    trained, record, _ = run_spec(plan.specs({}, {})[0], inputs)
+    model = trained.fitted.model
     data, test, row = graph.to_pyg(), graph.splits.test[0], run().iloc[0]
     assert (record["row"]["key"], record["row"]["macro_f1"]) == (row.key, row.macro_f1)
     if row.precision == "float32":

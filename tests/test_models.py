@@ -15,14 +15,16 @@ from torch_geometric.nn import DirGNNConv, GATConv, GCNConv, SAGEConv
 from benchmarks.pyg_models import pyg_model
 from hetnb.core.errors import HetnbError
 from hetnb.models import operators
-from hetnb.models.architectures import Shape
+from hetnb.models.adjacency import Adjacency
 from hetnb.models.layers import Linear
-from hetnb.models.links import Links
 from hetnb.models.operators import drop_input, dropout
-from hetnb.models.registry import MODELS, PAPER_MODELS, build_model
+from hetnb.models.registry import build_model
 from hetnb.models.sparse import Sparse
+from hetnb.models.spec import MODELS, ModelConfig
+from hetnb.papers.maji.settings import PAPER_MODELS
 
 NODES = 40
+NETWORKS = [name for name, spec in MODELS.items() if not spec.learner]
 
 
 def awkward_graph(seed):
@@ -88,8 +90,8 @@ def close(a, b, tolerance=2e-4):
 def test_outputs_and_gradients_equal_pyg(name, seed, layers, heads, inputs):
     torch.manual_seed(seed)
     edge_index, x, labels = awkward_graph(seed), torch.randn(NODES, inputs), torch.arange(NODES) % 3
-    shape = Shape(inputs, 3, 2 if name == "h2gcn" else layers, 8, heads, 0.0)
-    ours, (theirs, _) = MODELS[name](shape), pyg_model(name, shape, edge_index, NODES)
+    shape = ModelConfig(inputs, 3, 2 if name == "h2gcn" else layers, 8, heads, 0.0)
+    ours, (theirs, _) = MODELS[name].build(shape), pyg_model(name, shape, edge_index, NODES)
     pairs = list(model_twins(name, ours, theirs))
     assert len(pairs) == len(list(ours.parameters())) == len(list(theirs.parameters()))
     share_weights(pairs)
@@ -104,7 +106,7 @@ def test_outputs_and_gradients_equal_pyg(name, seed, layers, heads, inputs):
 
 @pytest.mark.parametrize("name", ["gcn_sep", "sage", "h2gcn", "gcnii"])
 def test_the_sparse_peer_is_the_same_model(name):
-    edge_index, x, shape = awkward_graph(0), torch.randn(NODES, 5), Shape(5, 3, 2, 8, 1, 0.0)
+    edge_index, x, shape = awkward_graph(0), torch.randn(NODES, 5), ModelConfig(5, 3, 2, 8, 1, 0.0)
     both_ways = torch.cat([edge_index, edge_index.flip(0)], dim=1).unique(dim=1)
     plain, graph = pyg_model(name, shape, both_ways, NODES)
     tuned, adjacency = pyg_model(name, shape, both_ways, NODES, cached=True, sparse=True)
@@ -119,7 +121,7 @@ def test_dir_sage_layer_equals_pyg():
     share_weights(
         [*twins(ours.incoming, theirs.conv_in), *twins(ours.outgoing, theirs.conv_out), *twins(ours.ego, theirs.lin)]
     )
-    close(ours(x, Links(edge_index, NODES)), theirs(x, edge_index))
+    close(ours(x, Adjacency(edge_index, NODES)), theirs(x, edge_index))
 
 
 @pytest.mark.parametrize("name", ["res_mlp", "res_gcn", "res_sage", "gcn_tuned"])
@@ -153,7 +155,7 @@ def logits_and_gradients(model, x, edge_index):
     return torch.cat([logits.float().flatten(), *(p.grad.float().flatten() for p in model.parameters())])
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_every_path_gives_the_same_result(name, monkeypatch):
     torch.manual_seed(0)
     edge_index, x = awkward_graph(2), torch.randn(NODES, 16) * (torch.rand(NODES, 16) < 0.3)
@@ -165,8 +167,8 @@ def test_every_path_gives_the_same_result(name, monkeypatch):
     assert torch.equal(logits_and_gradients(model, x, loops_and_repeats), expected)
     assert F.cosine_similarity(logits_and_gradients(model, x.bfloat16(), edge_index), expected, dim=0) > 0.995
 
-    links, rows = Links(edge_index, NODES), torch.tensor([39, 0, 7])
-    close(model.rest(x, model.stem(x, links), links, rows), model(x, edge_index)[rows])
+    adjacency, rows = Adjacency(edge_index, NODES), torch.tensor([39, 0, 7])
+    close(model.later_layers(x, model.first_layer(x, adjacency), adjacency, rows), model(x, edge_index)[rows])
 
     if torch.backends.mkldnn.is_available():
         monkeypatch.setattr(operators, "prefers_onednn", lambda: True)
@@ -175,7 +177,7 @@ def test_every_path_gives_the_same_result(name, monkeypatch):
     close(logits_and_gradients(model, x, edge_index), expected)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_a_graph_without_edges_trains(name):
     model = build_model(name, 4, 2, hidden=8, heads=2)
     assert logits_and_gradients(model, torch.randn(6, 4), torch.empty(2, 0, dtype=torch.long)).isfinite().all()

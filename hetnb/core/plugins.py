@@ -6,17 +6,23 @@
 __all__ = ['is_plugin', 'describe_failure', 'load_plugin', 'source_hash']
 
 # %% ../../nbs/core/12_plugins.ipynb #76f8c951
+import dataclasses
 import importlib
 import inspect
+import pickle
 import re
 import sys
+import sysconfig
 import traceback
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from .errors import HetnbError, unknown_name
-from .files import digest
+import cloudpickle
+from joblib.hashing import NumpyHasher
+
+from .errors import HetnbError, unknown_name, warn
+from .files import digest, resource
 
 # %% ../../nbs/core/12_plugins.ipynb #d87b43a0
 def is_plugin(name: str) -> bool:
@@ -64,33 +70,92 @@ def load_plugin(reference: str) -> Any:
         raise unknown_name(f"name in {where}:", name, defined)
     return getattr(module, name)
 
-# %% ../../nbs/core/12_plugins.ipynb #b94f7176
-def _describe(value: Any, home: str, seen: set[int]) -> Any:
-    if isinstance(value, bool | int | float | str | bytes | None):
-        return repr(value)
-    if isinstance(value, tuple | list):
-        return [_describe(item, home, seen) for item in value]
+# %% ../../nbs/core/12_plugins.ipynb #4dd4a031
+_LIBRARIES = (sysconfig.get_path("stdlib"), f"{resource().parent}/")
+_FIRST_READ: dict[tuple[str, int], tuple[bytes, Any]] = {}  # by module and import
+
+
+def _is_users(module: ModuleType | None) -> bool:
+    file = getattr(module, "__file__", None) or ""
+    return file.endswith(".py") and "-packages" not in file and not file.startswith(_LIBRARIES)
+
+
+def _source(module: ModuleType) -> str:
+    now = Path(str(module.__file__)).read_bytes().replace(b"\r\n", b"\n")
+    first, _ = _FIRST_READ.setdefault((module.__name__, id(module.__spec__)), (now, module.__spec__))
+    if first != now:
+        warn(f"{module.__file__} changed after it was imported, so its old code still runs. Reload it.")
+    return now.hex() if first == now else (first + now).hex()
+
+
+def _sources(module: ModuleType, seen: set[ModuleType]) -> list[str]:
+    seen.add(module)
+    found = [_source(module)]
+    for value in list(vars(module).values()) if _is_users(module) else ():
+        other = inspect.getmodule(value) if inspect.ismodule(value) or callable(value) else None
+        if other and other not in seen and other.__name__ != "__main__" and _is_users(other):
+            found += _sources(other, seen)
+    return found
+
+
+def _home(value: Any) -> ModuleType | None:
+    "The module from whose file `value` can be imported by name."
+    module = sys.modules.get(getattr(value, "__module__", None) or "")
+    named = inspect.isclass(value) or inspect.isroutine(value)
+    importable = named and "<" not in value.__qualname__ and not inspect.ismethod(value)
+    return module if importable and hasattr(module, "__file__") and value.__module__ != "__main__" else None
+
+# %% ../../nbs/core/12_plugins.ipynb #86946b6e
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _contents(value: Any) -> Any:
+    "What stands for `value` in the pickle."
+    if inspect.ismodule(value):
+        return _sources(value, set()) if _is_users(value) and value.__name__ != "__main__" else value.__name__
+    if home := _home(value):
+        return value.__qualname__, _contents(home)
     if isinstance(value, CodeType):
-        return [value.co_code.hex(), value.co_names, _describe(value.co_consts, home, seen)]
-    value = getattr(value, "fget", None) or getattr(value, "__func__", value)  # properties and static methods
-    if getattr(value, "__module__", None) != home or id(value) in seen:
-        return getattr(value, "__qualname__", type(value).__name__)
-    seen.add(id(value))
-    if inspect.isclass(value):
-        members = {name: item for name, item in vars(value).items() if callable(item) or not name.startswith("_")}
-        return _describe([value.__bases__, sorted(members.items())], home, seen)
-    if not inspect.isfunction(value):
-        return _describe(type(value), home, seen)
-    used = inspect.getclosurevars(value)
-    defaults = [value.__defaults__, sorted((value.__kwdefaults__ or {}).items())]
-    return _describe([value.__code__, defaults, sorted({**used.globals, **used.nonlocals}.items())], home, seen)
+        placeless = value.replace(co_filename="", co_firstlineno=1, co_linetable=b"")
+        return cloudpickle.Pickler.dispatch_table[CodeType](placeless)[1]
+    if inspect.isfunction(value):
+        read = {name: value.__globals__[name] for name in _names(value.__code__) & value.__globals__.keys()}
+        held = [cell.cell_contents for cell in value.__closure__ or ()]
+        return value.__code__, value.__defaults__, value.__kwdefaults__, read, held
+    if inspect.isclass(value) and value.__module__ != "builtins":
+        members = {name: item for name, item in vars(value).items() if callable(item) or name[:2] != "__"}
+        return value.__qualname__, value.__bases__, members
+    if isinstance(value, property | staticmethod | classmethod) or inspect.ismethod(value):
+        return [getattr(value, name, None) for name in ("fget", "__func__", "__self__")]
+    if dataclasses.is_dataclass(value):  # without what it has cached
+        return type(value), [getattr(value, field.name) for field in dataclasses.fields(value) if field.init]
+    return (
+        value.detach().cpu().to_dense().double().numpy() if type(value).__name__ in ("Tensor", "Parameter") else value
+    )
+
+# %% ../../nbs/core/12_plugins.ipynb #884180bf
+class _Hasher(NumpyHasher):
+    def __init__(self) -> None:
+        super().__init__()
+        self.within: list[int] = []
+
+    def save(self, obj: Any) -> None:
+        contents = "itself" if id(obj) in self.within and callable(obj) else _contents(obj)
+        self.within.append(id(obj))
+        try:
+            super().save(contents)
+        except (pickle.PicklingError, TypeError):  # a lock, a connection or the like
+            super().save(type(obj).__name__)
+        self.within.pop()
+
+    def memoize(self, obj: Any) -> None:
+        if not isinstance(obj, tuple):  # equal tuples may or may not be one object
+            super().memoize(obj)
 
 
 def source_hash(obj: Any) -> str:
-    "Identifies a class or function by its source, wherever it lies."
-    home = getattr(obj, "__module__", "__main__")
-    file = getattr(sys.modules.get(home), "__file__", None)
-    name = getattr(obj, "__qualname__", type(obj).__name__)
-    if file and home != "__main__" and "<" not in name:
-        return digest(name, Path(file).read_bytes().replace(b"\r\n", b"\n").hex())
-    return digest(name, _describe(obj, home, set()))
+    "Identifies a class or function by its code and the data that it holds, wherever it lies."
+    if (home := _home(obj)) and str(home.__file__).endswith(".py"):
+        return digest(obj.__qualname__, *_sources(home, set()))
+    return _Hasher().hash(obj)[:16]

@@ -6,13 +6,13 @@
 __all__ = ['REVISIONS', 'ALIASES', 'Encoder', 'find_encoder']
 
 # %% ../../nbs/embeddings/09_registry.ipynb #01f6e336
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 
 from ..core.errors import HetnbError, unknown_name
@@ -139,40 +139,7 @@ def _fasttext(graph: Graph) -> Encoder:
 
     return Encoder("fasttext", inputs | source.identity, compute)
 
-# %% ../../nbs/embeddings/09_registry.ipynb #639aec21
-def _captured(value: Any, home: str, within: tuple[int, ...] = ()) -> Any:
-    "JSON that identifies the data which a function from the module `home` holds, and which its source does not show."
-    import joblib
-
-    if id(value) in within or inspect.ismodule(value) or inspect.isclass(value):
-        return None
-    inner = partial(_captured, home=home, within=(*within, id(value)))
-    if isinstance(value, list | tuple):
-        return [inner(item) for item in value]
-    if isinstance(value, dict):
-        return [[inner(key), inner(item)] for key, item in value.items()]
-    if isinstance(value, partial):
-        return inner([value.func, value.args, value.keywords])
-    if inspect.ismethod(value):
-        return inner(value.__self__)
-    if inspect.isfunction(value):
-        if value.__module__ != home:
-            return value.__qualname__
-        used = inspect.getclosurevars(value)
-        shared = used.globals if home == "__main__" else {}  # a file's globals are in its source
-        return inner([sorted({**shared, **used.nonlocals}.items()), value.__defaults__, value.__kwdefaults__])
-    if hasattr(value, "state_dict"):
-        return inner(value.state_dict())
-    if hasattr(value, "detach"):
-        return inner(value.detach().cpu().to_dense().float().numpy())
-    if type(value).__module__ == home:
-        return inner(getattr(value, "__dict__", None))
-    try:
-        return joblib.hash(value)
-    except Exception:  # a lock, a connection or the like
-        return type(value).__name__
-
-
+# %% ../../nbs/embeddings/09_registry.ipynb #b55920d3
 def _plugin(graph: Graph, function: Any, name: str) -> Encoder:
     if not callable(function):
         raise HetnbError(f"The encoder {name} must be a function from a Graph to a matrix.")
@@ -186,10 +153,12 @@ def _plugin(graph: Graph, function: Any, name: str) -> Encoder:
             ) from error
         return as_matrix(x, graph.num_nodes, f"The features from {name}")
 
-    code = function.func if isinstance(function, partial) else function
+    defaults = getattr(function, "__defaults__", None)  # its source covers these too; they keep stored keys valid
+    plain = all(isinstance(value, int | float | str | None) for value in defaults or ())
+    held = [joblib.hash(value) for value in defaults] if defaults and plain else joblib.hash(None)
     inputs = {
-        "source": source_hash(code),
-        "captured": digest(_captured(function, getattr(code, "__module__", ""))),
+        "source": source_hash(function),
+        "captured": digest([[], held, joblib.hash(None)]),
         "graph": digest(graph.fingerprint, graph.splits.hash, graph.text_hash, graph.features_hash, graph.node_ids),
     }
     return Encoder("plugin", inputs, compute)

@@ -16,17 +16,19 @@ from ..core.device import choose_device
 from ..core.errors import HetnbError, warn
 from ..core.files import digest
 from ..core.graph import Graph
+from ..core.scores import SCORES
 from ..core.splits import DRAWN_SPLITS, draw_splits
 from ..embeddings.encode import default_features, feature_label, feature_matrix, recipe
 from . import controls
-from .inputs import Inputs, model_hash
+from .inputs import Inputs
 from .options import Options, as_list
-from .presets import cell_settings, variant_of
+from .presets import cell_settings, model_list, variant_of
 from .spec import Cell, Plan, RunSpec
-from ..models.registry import PAPER_MODELS, ModelSource, find_model
+from ..models.registry import find_model
 from ..models.settings import Settings
-from ..training.checks import check_memory, check_output
+from ..models.spec import ModelSpec
 from ..training.hardware import choose_precision
+from ..training.train import check_memory, learner_of
 
 # %% ../../nbs/grid/07_plan.ipynb #a85df514
 def _choose_splits(graph: Graph, options: Options) -> tuple[Graph, tuple[int, ...]]:
@@ -49,18 +51,20 @@ def _choose_splits(graph: Graph, options: Options) -> tuple[Graph, tuple[int, ..
 def _check_labels(graph: Graph, splits: Iterable[int], metric: str) -> None:
     if graph.num_classes < 2:
         raise HetnbError(f"{graph.name} has {graph.num_classes} class(es). Classification needs labels of two or more.")
-    if metric == "roc_auc" and graph.num_classes > 2:
-        raise HetnbError(f"roc_auc needs two classes, and {graph.name} has {graph.num_classes}. Choose another metric.")
+    if SCORES[metric].two_classes and graph.num_classes > 2:
+        raise HetnbError(
+            f"{metric} needs two classes, and {graph.name} has {graph.num_classes}. Choose another metric."
+        )
     for split in splits:
         for part, nodes in zip(("training", "validation", "test"), graph.splits.nodes(split), strict=True):
             if len(nodes) == 0:
                 raise HetnbError(f"Split {split} of {graph.name} has no labelled {part} node. It needs more labels.")
-            if metric == "roc_auc" and part == "validation" and len(np.unique(graph.labels[nodes])) < 2:
-                raise HetnbError(f"Split {split} of {graph.name} validates on one class, so roc_auc is undefined.")
+            if SCORES[metric].two_classes and part == "validation" and len(np.unique(graph.labels[nodes])) < 2:
+                raise HetnbError(f"Split {split} of {graph.name} validates on one class, so {metric} is undefined.")
     if rare := [f"{name!r} ({n})" for name, n in zip(graph.class_names, graph.class_sizes, strict=True) if n < 3]:
         warn(f"{graph.name} has classes with too few nodes to train, validate and test on: {', '.join(rare[:10])}.")
 
-# %% ../../nbs/grid/07_plan.ipynb #1d53f776
+# %% ../../nbs/grid/07_plan.ipynb #29bf1a3f
 def _labelled(kind: str, entries: Iterable[tuple[str, Any, str]]) -> dict[str, tuple[Any, str]]:
     "(label, source, hash) by label. A repeat is dropped, and two things of one name are an error."
     found: dict[str, tuple[Any, str]] = {}
@@ -70,16 +74,10 @@ def _labelled(kind: str, entries: Iterable[tuple[str, Any, str]]) -> dict[str, t
     return found
 
 
-def _models(model: Any) -> dict[str, tuple[ModelSource, str]]:
-    given = [model] if callable(model) else as_list("model", model)
-    sources = [source for item in given for source in (PAPER_MODELS if item == "all" else [item])]
-    found = [(source, find_model(source)) for source in sources]
-    return _labelled("models", ((getattr(f, "__name__", str(f)), source, model_hash(f)) for source, f in found))
-
-
-def _match_capacity(graph: Graph, source: Any, label: str, model: str, own: Settings, options: Options) -> Settings:
-    twin = controls.sep_twin(model, str(options.control))
-    theirs, trials = cell_settings(graph, label, twin, options)
+def _match_capacity(graph: Graph, source: Any, model: ModelSpec, own: Settings, options: Options) -> Settings:
+    if not model.twin:
+        raise HetnbError(f"The control {options.control} matches a model to its sep twin, and {model.label} has none.")
+    theirs, trials = cell_settings(graph, feature_label(source), twin := find_model(model.twin), options)
     if trials:
         raise HetnbError(f"The control {options.control} needs settled sizes. Use the preset published or quick.")
     if options.control == "depth_width_matched":
@@ -87,10 +85,11 @@ def _match_capacity(graph: Graph, source: Any, label: str, model: str, own: Sett
     sizes = feature_matrix(graph, source).shape[1], graph.num_classes
     return controls.match_parameters(model, own, controls.count_parameters(twin, theirs, *sizes), *sizes)
 
-
+# %% ../../nbs/grid/07_plan.ipynb #1d53f776
 def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tuple[Plan, Inputs]:
     "Check every name and setting, and lay out the grid. `features=None` takes the graph's usual ones."
-    models = _models(model)
+    found = [(source, find_model(source)) for source in model_list(model)]
+    models = _labelled("models", ((spec.label, source, spec.code_hash) for source, spec in found))
     sources = default_features(graph) if features is None else as_list("features", features)
     encoders = _labelled("features", ((feature_label(s), s, digest(recipe(graph, s))) for s in sources))
     precision = choose_precision(options.precision, choose_device(options.device))
@@ -104,11 +103,11 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
     experiment = options.preset, variant_of(graph, options), precision
     cells = []
     for label, (source, features_hash) in encoders.items():
-        for name, (_, source_hash) in models.items():
-            settings, trials = cell_settings(graph, label, name, options)
+        for name, declared in {spec.label: spec for _, spec in found}.items():
+            settings, trials = cell_settings(graph, label, declared, options)
             if options.control and not change:
-                settings = _match_capacity(graph, source, label, name, settings, options)
-            spec = RunSpec(*data, label, features_hash, name, source_hash, settings, *experiment)
+                settings = _match_capacity(graph, source, declared, settings, options)
+            spec = RunSpec(*data, label, features_hash, name, declared.code_hash, settings, *experiment)
             cells.append(Cell(replace(spec, seed=options.seed[0]), trials))
     _check_labels(graph, {*splits, 0} if cells[0].trials else splits, cells[0].template.settings.metric)
     return Plan(tuple(cells), splits, options.seed), inputs
@@ -117,10 +116,10 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
 def prepare(specs: Iterable[RunSpec], inputs: Inputs, memory: int) -> None:
     "Compute the features of `specs`, and check that each run fits in `memory` bytes and that own models work."
     shapes = {(s.features, s.model, s.settings.layers, s.settings.hidden, s.settings.heads): s for s in specs}
-    called = set()
+    checked = set()
     for _, spec in sorted(shapes.items()):
-        source, problem = inputs.model(spec), inputs.problem(spec)
-        check_memory(spec.model, source, problem, spec.settings, memory)
-        if not isinstance(source, str) and (spec.features, spec.model) not in called:
-            check_output(spec.model, source, problem, spec.settings)
-            called.add((spec.features, spec.model))
+        model, problem = inputs.model(spec), inputs.problem(spec)
+        check_memory(model, problem, spec.settings, memory)
+        if (spec.features, spec.model) not in checked:
+            learner_of(model).check(problem, spec.settings)
+            checked.add((spec.features, spec.model))

@@ -245,7 +245,14 @@ def table_of(rows: Iterable[Mapping[str, Any]], store: Store) -> pd.DataFrame:
 
 
 def read_runs(results: str | Path = DEFAULT_RESULTS) -> pd.DataFrame:
-    "The table of runs in a store, a `runs.csv`, or a CSV of scores made by other code."
+    """The table of runs, with one row for each.
+
+    Args:
+        results: A store's folder, a `runs.csv`, or a CSV of scores made by other code.
+
+    Example:
+        >>> hetnb.read_runs("results/runs").groupby("model").macro_f1.mean()
+    """
     if Path(results).expanduser().is_file():
         return read_runs_csv(Path(results).expanduser())
     store = Store(results)

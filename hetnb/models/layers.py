@@ -11,7 +11,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from .links import Links
+from .adjacency import Adjacency
 from .operators import Input, attention_weights, dropout, linear, weighted_sum
 from .sparse import Pattern, Sparse
 
@@ -33,7 +33,7 @@ class Linear(nn.Module):
         self.weight = _uniform(inputs**-0.5, inputs, outputs)
         self.bias = _uniform(inputs**-0.5, outputs) if bias else None
 
-    def forward(self, x: Input, links: Links | None = None) -> Tensor:
+    def forward(self, x: Input, adjacency: Adjacency | None = None) -> Tensor:
         return linear(x, self.weight, self.bias)
 
 
@@ -45,18 +45,18 @@ class LayerNorm(nn.LayerNorm):
 
 # %% ../../nbs/models/04_layers.ipynb #a78e9743
 class Convolution(nn.Module):
-    "Aggregation by one of `Links`' matrices, a linear map, and perhaps an ego path."
+    "Aggregation by one of `Adjacency`' matrices, a linear map, and perhaps an ego path."
 
     def __init__(self, matrix: str, weight: nn.Parameter, bias: nn.Parameter | None, ego: Linear | None) -> None:
         super().__init__()
         self.matrix, self.weight, self.bias, self.ego = matrix, weight, bias, ego
 
-    def forward(self, x: Input, links: Links) -> Tensor:
+    def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         inputs, outputs = self.weight.shape
         if inputs < outputs and not isinstance(x, Sparse):
-            out = linear(links[self.matrix] @ x, self.weight)
+            out = linear(adjacency[self.matrix] @ x, self.weight)
         else:
-            out = links[self.matrix] @ linear(x, self.weight)
+            out = adjacency[self.matrix] @ linear(x, self.weight)
         if self.bias is not None:
             out = out.add_(self.bias.to(out.dtype))
         return out if self.ego is None else out.add_(self.ego(x))
@@ -88,22 +88,22 @@ class Attention(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.ego = Linear(inputs, outputs) if sep else None
 
-    def pattern(self, links: Links) -> Pattern:
-        return links["symmetric_loops" if self.ego is None else "symmetric"].pattern
+    def pattern(self, adjacency: Adjacency) -> Pattern:
+        return adjacency["symmetric_loops" if self.ego is None else "symmetric"].pattern
 
-    def attention(self, z: Tensor, links: Links) -> Tensor:
+    def attention(self, z: Tensor, adjacency: Adjacency) -> Tensor:
         "(arcs, heads), from z of shape (nodes, heads * width)."
         one_hot = torch.eye(self.heads, dtype=self.source.dtype, device=z.device)[:, None]  # (heads, 1, heads)
         by_head = torch.cat([self.source[..., None] * one_hot, self.target[..., None] * one_hot], dim=2)
         source, target = linear(z, by_head.flatten(0, 1)).chunk(2, dim=1)  # one product scores every head
-        return attention_weights(self.pattern(links), source, target)
+        return attention_weights(self.pattern(adjacency), source, target)
 
-    def aggregate(self, weights: Tensor, z: Tensor, links: Links) -> Tensor:
-        out = weighted_sum(self.pattern(links), weights, z.unflatten(1, (self.heads, -1)))
+    def aggregate(self, weights: Tensor, z: Tensor, adjacency: Adjacency) -> Tensor:
+        out = weighted_sum(self.pattern(adjacency), weights, z.unflatten(1, (self.heads, -1)))
         return out.mean(dim=1) if self.average else out.flatten(1)
 
-    def forward(self, x: Input, links: Links) -> Tensor:
+    def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         z = linear(x, self.weight)  # (nodes, heads * width)
-        weights = dropout(self.attention(z, links), self.rate, self.training)
-        out = self.aggregate(weights, z, links) + self.bias.to(z.dtype)
+        weights = dropout(self.attention(z, adjacency), self.rate, self.training)
+        out = self.aggregate(weights, z, adjacency) + self.bias.to(z.dtype)
         return out if self.ego is None else out.add_(self.ego(x))

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Pattern', 'Sparse']
+__all__ = ['BYTES_PER_ENTRY', 'Pattern', 'Sparse']
 
 # %% ../../nbs/models/00_sparse.ipynb #01747b5f
 from dataclasses import dataclass, field, replace
@@ -18,6 +18,7 @@ import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 # %% ../../nbs/models/00_sparse.ipynb #8f21873b
 @dataclass(eq=False)
@@ -56,6 +57,9 @@ class Pattern:
         )
 
 # %% ../../nbs/models/00_sparse.ipynb #0176e22a
+BYTES_PER_ENTRY = 48  # indices and values, both ways round
+
+
 @dataclass(eq=False)
 class Sparse:
     "A constant sparse matrix; `matrix @ x` is differentiable in `x`."
@@ -64,7 +68,7 @@ class Sparse:
     values: Tensor  # (entries,)
     shift: Tensor | None = None  # (columns,), added to every row
     dtype: torch.dtype = torch.float32  # of the activations that a model makes from it
-    _selections: dict[Tensor, Sparse] = field(default_factory=dict, init=False, repr=False)
+    _selections: WeakTensorKeyDictionary = field(default_factory=WeakTensorKeyDictionary, init=False, repr=False)
 
     @classmethod
     def from_scipy(cls, matrix: Any, device: torch.device | str = "cpu") -> Sparse:
@@ -91,7 +95,7 @@ class Sparse:
         return product if self.shift is None else product + self.shift @ x
 
     def __getitem__(self, rows: Tensor) -> Sparse:
-        "Those rows. The result is kept, since a loop asks for the same ones every epoch."
+        "Those rows. The result is kept while `rows` lives, since a loop asks for the same ones every epoch."
         if rows not in self._selections:
             sizes = self.pattern.starts.diff()[rows]
             starts = F.pad(sizes.cumsum(0), (1, 0))

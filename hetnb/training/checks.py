@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['estimate_memory', 'check_memory', 'check_output']
 
-# %% ../../nbs/training/05_checks.ipynb #4018c07a
+# %% ../../nbs/training/05_checks.ipynb #12c6c43e
 import torch
 
 from ..core.errors import HetnbError
@@ -15,7 +15,7 @@ from ..models.registry import WITH_HEADS, ModelSource
 from ..models.settings import Settings
 from .loop import new_model
 
-# %% ../../nbs/training/05_checks.ipynb #039310e5
+# %% ../../nbs/training/05_checks.ipynb #6f072c42
 _BYTES_PER_ENTRY = 48  # of a sparse matrix: indices and values, both ways round
 
 
@@ -37,7 +37,9 @@ def estimate_memory(source: ModelSource, problem: Problem, settings: Settings) -
         "edges": arcs * (_BYTES_PER_ENTRY + (12 * settings.heads * settings.layers if source in WITH_HEADS else 0)),
     }
     if source == "h2gcn":
-        parts[f"pairs within {settings.layers} hops"] = _BYTES_PER_ENTRY * problem.links.estimate_pairs(settings.layers)
+        parts[f"pairs within {settings.layers} hops"] = _BYTES_PER_ENTRY * problem.adjacency.estimate_pairs(
+            settings.layers
+        )
     return parts
 
 
@@ -52,7 +54,7 @@ def check_memory(name: str, source: ModelSource, problem: Problem, settings: Set
             "Lower layers, hidden or workers, leave this model out, or use a larger machine."
         )
 
-# %% ../../nbs/training/05_checks.ipynb #5c48425a
+# %% ../../nbs/training/05_checks.ipynb #80759e66
 def check_output(name: str, source: ModelSource, problem: Problem, settings: Settings) -> None:
     "Call a user's model once, and refuse it unless it gives (nodes, classes)."
     expected = problem.graph.num_nodes, problem.graph.num_classes

@@ -27,8 +27,9 @@ from ..data.audit import audit
 from ..data.load import load
 from ..embeddings.encode import feature_matrix
 from ..grid.inputs import Inputs, run_spec
-from ..grid.options import Options, as_list, read_options
+from ..grid.options import Options, read_options
 from ..grid.plan import make_plan, prepare
+from ..grid.presets import model_list
 from ..grid.runner import collect, execute, memory_per_worker, missing
 from ..grid.spec import Plan
 from ..grid.status import duration
@@ -38,7 +39,7 @@ from ..report.report import write_report
 from ..report.table_files import to_csv
 from ..report.tables import mean_and_std
 from ..stats.verdict import verdict
-from ..training.loop import Trainer, new_model
+from ..training.loop import Trainer
 
 # %% ../../nbs/workflows/01_study.ipynb #9c2257d8
 STUDY_MODELS = ("mlp", "gcn", "gcn_sep", "gat_sep", "sage", "h2gcn")
@@ -61,9 +62,11 @@ def _announce_time(plan: Plan, inputs: Inputs, store: Store, workers: int) -> No
     prepare(specs, inputs, memory_per_worker(inputs, workers))
     per_epoch = {}
     for cell, spec in {(spec.features, spec.model): spec for spec in reversed(specs)}.items():
-        problem = inputs.problem(spec)
-        model = new_model(inputs.model(spec), problem, spec.settings).to(problem.device)
-        trainer = Trainer(model, problem, replace(spec.settings, lr=1e-9), spec.split)
+        problem, declared, per_epoch[cell] = inputs.problem(spec), inputs.model(spec), 0.0
+        if declared.learner or declared.code_hash:
+            continue
+        model = declared.make(problem.features.shape[1], inputs.graph.num_classes, spec.settings).to(problem.device)
+        trainer = Trainer(model, problem.stages(spec.split), replace(spec.settings, lr=1e-9), declared.uses_graph)
         trainer.epoch()
         started = time.perf_counter()
         trainer.epoch()
@@ -77,7 +80,7 @@ def _announce_time(plan: Plan, inputs: Inputs, store: Store, workers: int) -> No
 def _control_runs(
     graph: Graph, plan: Plan, inputs: Inputs, runs: pd.DataFrame, options: Options, store: Store
 ) -> list[pd.DataFrame]:
-    finals = runs[(runs.stage == "final") & ~runs.model.isin(["mlp", "res_mlp"])]
+    finals = runs[(runs.stage == "final") & runs.uses_graph]
     validation = finals.groupby(["split", "features", "model"]).val_score.mean()
     winners = {cell[1:] for cell in validation[validation == validation.groupby("split").transform("max")].index}
     done, failed = store.done(), store.failed()
@@ -93,7 +96,7 @@ def _control_runs(
         ]
         its_plan = replace(whole, cells=tuple(cells))
         execute(its_plan, its_inputs, store, options.workers)
-        tables.append(collect(its_plan, store))
+        tables.append(collect(its_plan, its_inputs, store))
     return tables
 
 # %% ../../nbs/workflows/01_study.ipynb #dd43a447
@@ -146,14 +149,14 @@ def run_study(
         raise HetnbError(f"margin is a fraction, such as 0.01 for one point, not {margin}.")
     graph, folder = load(graph), Path(folder).expanduser()
     checked, store = _study_options(graph, options), Store(results or folder / "runs")
-    models = STUDY_MODELS if model is None else ["mlp", *([model] if callable(model) else as_list("model", model))]
+    models = STUDY_MODELS if model is None else ["mlp", *model_list(model)]
     plan, inputs = make_plan(graph, features, models, checked)
     for finding in (findings := audit(inputs.graph)):
         warn(finding)
 
     _announce_time(plan, inputs, store, checked.workers)
     execute(plan, inputs, store, checked.workers)
-    main = collect(plan, store)
+    main = collect(plan, inputs, store)
     if not (main.stage == "final").any():
         raise HetnbError(f"No run finished. `hetnb status --results {store.folder}` gives the causes.")
     tables = [main, *_control_runs(graph, plan, inputs, main, checked, store)]
