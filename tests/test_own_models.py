@@ -42,7 +42,7 @@ class Blind(Hops):
 
 @pytest.fixture(scope="module")
 def graph():
-    return hetnb.csbm3h(0.95, 1, 0, nodes=600, width=3)
+    return hetnb.csbm3h(0.95, 1, 0, nodes=1500, width=3)
 
 
 @pytest.fixture

@@ -103,6 +103,8 @@ def _home(value: Any) -> ModuleType | None:
     module = sys.modules.get(getattr(value, "__module__", None) or "")
     named = inspect.isclass(value) or inspect.isroutine(value)
     importable = named and "<" not in value.__qualname__ and not inspect.ismethod(value)
+    if importable and _is_users(module):  # one that was made on the fly is not what its file says
+        importable = getattr(module, value.__qualname__, None) is value
     return module if importable and hasattr(module, "__file__") and value.__module__ != "__main__" else None
 
 # %% ../../nbs/core/12_plugins.ipynb #86946b6e

@@ -66,7 +66,7 @@ def execute(plan: Plan, inputs: Inputs, store: Store, workers: int) -> None:
             specs = [spec for spec in missing(plan, store) if spec.key not in tried]
 
 # %% ../../nbs/grid/09_runner.ipynb #1efe28c4
-def collect(plan: Plan, store: Store) -> pd.DataFrame:
+def collect(plan: Plan, inputs: Inputs, store: Store) -> pd.DataFrame:
     "The table of `plan`'s finished runs. `attrs` has its `failed` runs and the winners at the `edge_of_range`."
     done, failed = store.done(), store.failed()
     specs = store.specs(plan)
@@ -80,7 +80,7 @@ def collect(plan: Plan, store: Store) -> pd.DataFrame:
         for cell in plan.cells
         if cell.template.preset == "fair"
         and (winner := cell.final_settings(done, failed))
-        and (edges := edges_of_range(winner, cell.trials))
+        and (edges := edges_of_range(inputs.model(cell.template), winner, cell.trials))
     ]
     if failures := runs.attrs["failed"]:
         shown = "\n  ".join(failures[:5])
@@ -123,31 +123,47 @@ def _run_on_slurm(plan: Plan, inputs: Inputs, store: Store, options: Options, sl
         print(f"You can log out. Follow with `{status}`; stop with `scancel {' '.join(jobs)}`.", file=sys.stderr)
     if slurm.wait:
         wait_for(jobs, store)
-    runs = collect(plan, store)
+    runs = collect(plan, inputs, store)
     runs.attrs["jobs"] = [] if slurm.wait else jobs
     if slurm.wait and (lost := plan.size - len(runs) - len(runs.attrs["failed"])):
         warn(note := f"{lost} runs were still missing when the jobs ended. Their logs are in {store.folder / 'slurm'}.")
         runs.attrs["failed"].append(note)
     return runs
 
-
+# %% ../../nbs/grid/09_runner.ipynb #1b6c7f94
 def run_grid(
-    graph: Any,  # a Graph, or anything that `hetnb.load` takes
-    features: Any = None,  # a name, a comma list or a list; by default, the graph's usual ones
-    model: Any = "all",  # likewise, or a class; "all" is the first paper's eight
+    graph: Any,
+    features: Any = None,
+    model: Any = "all",
     preset: str = "quick",
-    splits: int | None = None,  # how many; by default, the preset's number
-    results: str | Path | None = DEFAULT_RESULTS,  # the store's folder
-    **options: Any,  # split, workers, seed, precision, device, control, trials, the overrides, slurm and its options
+    splits: int | None = None,
+    results: str | Path | None = DEFAULT_RESULTS,
+    **options: Any,
 ) -> pd.DataFrame:
-    "Train every model on every set of features, skipping the runs that `results` already has."
+    """Train every model on every set of features, skipping the runs that `results` already has.
+
+    Args:
+        graph: A `Graph`, or anything that `hetnb.load` takes.
+        features: A name, a function, a comma list or a list. By default, the graph's usual ones.
+        model: Likewise, or a class or a scikit-learn classifier. `all` is the first paper's eight.
+        preset: `quick`, `published`, `search`, `fair` or `trihom`.
+        splits: How many. By default, the preset's number.
+        results: The store's folder.
+        **options: The flags of `hetnb run`, such as `workers`, `seed`, `hidden` and `slurm`.
+
+    Returns:
+        One row per finished run. `attrs["failed"]` says why any others failed.
+
+    Example:
+        >>> runs = hetnb.run_grid("sample", "tfidf", ["mlp", "gcnii@alpha=0.2"], splits=3)
+    """
     launch, store = read_launch(preset=preset, splits=splits, **options), Store(results or DEFAULT_RESULTS)
     here = replace(launch.options, device="cpu") if launch.slurm else launch.options
     plan, inputs = make_plan(load(graph), features, model, here)
     if launch.dry_run:
         print(_describe(plan, store, launch))
-        return collect(replace(plan, cells=()), store)
+        return collect(replace(plan, cells=()), inputs, store)
     if launch.slurm:
         return _run_on_slurm(plan, inputs, store, launch.options, launch.slurm)
     execute(plan, inputs, store, here.workers)
-    return collect(plan, store)
+    return collect(plan, inputs, store)

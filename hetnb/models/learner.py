@@ -7,14 +7,15 @@ __all__ = ['Fitted', 'Learner']
 
 # %% ../../nbs/models/08_learner.ipynb #371620d5
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 from scipy.special import softmax
 
+from ..core.graph import as_matrix
 from .problem import Problem
 from .settings import Settings
 from .spec import ModelSpec
@@ -34,6 +35,15 @@ class Fitted(ABC):
     @abstractmethod
     def save(self, folder: Path) -> None:
         "Write what its learner's `load` reads."
+
+    def shuffled(self, problem: Problem, known: np.ndarray, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        "For each of the features' `names`, the logits once its columns are shuffled among the nodes."
+        x, order = problem.features, np.random.default_rng(0).permutation(problem.graph.num_nodes)
+        for name in dict.fromkeys(names):
+            mask = np.equal(names, name).astype(np.float32)
+            changed = replace(problem, features=as_matrix(x * (1 - mask) + x[order] * mask, len(order)))
+            changed.adjacency = problem.adjacency
+            yield name, self.logits(changed, known)
 
     def predict_proba(self, problem: Problem, known: np.ndarray) -> np.ndarray:
         return softmax(self.logits(problem, known).astype(np.float64), axis=1)

@@ -9,7 +9,6 @@ __all__ = ['Stack', 'mlp', 'sage', 'gcn_sep', 'gcn', 'gat']
 from collections.abc import Callable
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
 
 from .adjacency import Adjacency
