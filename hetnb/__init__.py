@@ -32,53 +32,33 @@ if TYPE_CHECKING:
     from hetnb.workflows.report import write_report
     from hetnb.workflows.study import run_study
 
-# %% ../nbs/api.ipynb #79d4502f
-_HOMES = {
-    "GAResearchDataset": "data.ga_dataset",
-    "Graph": "core.graph",
-    "HetnbError": "core.errors",
-    "HetnbWarning": "core.errors",
-    "best_cells": "stats.comparisons",
-    "build_model": "models.registry",
-    "csbm3h": "data.synthetic",
-    "encode": "embeddings.encode",
-    "gains": "stats.gains",
-    "interactions": "stats.interactions",
-    "load": "data.load",
-    "measure": "homophily.measure",
-    "paired_tests": "stats.comparisons",
-    "rank_stability": "stats.ranks",
-    "read_runs": "grid.store",
-    "run_grid": "grid.runner",
-    "run_study": "workflows.study",
-    "save_npz": "data.npz",
-    "structural_by_class": "homophily.measure",
-    "summarise": "core.summary",
-    "write_report": "workflows.report",
+# %% ../nbs/api.ipynb #e096066d
+_NAMES = {
+    "core.errors": "HetnbError HetnbWarning",
+    "core.graph": "Graph",
+    "core.summary": "summarise",
+    "data.ga_dataset": "GAResearchDataset",
+    "data.load": "load",
+    "data.npz": "save_npz",
+    "data.synthetic": "csbm3h",
+    "embeddings.encode": "encode",
+    "grid.runner": "run_grid",
+    "grid.store": "read_runs",
+    "homophily.measure": "measure structural_by_class",
+    "models.registry": "build_model",
+    "stats.comparisons": "best_cells paired_tests",
+    "stats.gains": "gains",
+    "stats.interactions": "interactions",
+    "stats.ranks": "rank_stability",
+    "workflows.report": "write_report",
+    "workflows.study": "run_study",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 _all_ = [
-    "GAResearchDataset",
-    "Graph",
-    "HetnbError",
-    "HetnbWarning",
-    "best_cells",
-    "build_model",
-    "csbm3h",
-    "encode",
-    "gains",
-    "interactions",
-    "load",
-    "measure",
-    "paired_tests",
-    "rank_stability",
-    "read_runs",
-    "run_grid",
-    "run_study",
-    "save_npz",
-    "structural_by_class",
-    "summarise",
-    "write_report",
-]
+    "GAResearchDataset", "Graph", "HetnbError", "HetnbWarning", "best_cells", "build_model", "csbm3h", "encode",
+    "gains", "interactions", "load", "measure", "paired_tests", "rank_stability", "read_runs", "run_grid",
+    "run_study", "save_npz", "structural_by_class", "summarise", "write_report",
+]  # fmt: skip
 
 # %% ../nbs/api.ipynb #8c552d12
 def __getattr__(name: str) -> Any:

@@ -66,18 +66,13 @@ def _ends_like_zip(path: str) -> bool:
     except OSError:
         return False
 
-# %% ../../nbs/grid/04_store.ipynb #b7f4e05d
+# %% ../../nbs/grid/04_store.ipynb #ab076faf
 CHECKED_IN_FULL = 1000  # arrays files
-_PARTS = {
-    "records": ("row", "model"),
-    "failed": ("failure", "cause"),
-    "plans": ("plan", "cells"),
-    "slurm": ("job", "tasks"),
-}
+_PARTS = {"records": "row.model", "failed": "failure.cause", "plans": "plan.cells", "slurm": "job.tasks"}
 
 
-class Store:
-    "A folder of plans, records and failures, each written by an atomic rename."
+class _Folder:
+    "JSON files by kind and name, each written by an atomic rename."
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().absolute()
@@ -97,7 +92,7 @@ class Store:
         return [name.removesuffix(suffix) for name in names if name.endswith(suffix) and name[0] != "."]
 
     def _load(self, kind: str, names: Iterable[str] | None = None) -> dict[str, dict[str, Any]]:
-        folder, (part, needs) = str(self.folder / kind), _PARTS[kind]
+        folder, (part, needs) = str(self.folder / kind), _PARTS[kind].split(".")
         names = sorted(self._names(kind)) if names is None else names
         return {name: content for name in names if (content := _read(f"{folder}/{name}.json", part, needs))}
 
@@ -108,6 +103,15 @@ class Store:
         with suppress(OSError):
             (self.folder / kind / name).unlink()
 
+    def check_writable(self) -> None:
+        "Fail now, and not after the first run, if the disk is full or read-only."
+        for kind in ("records", "arrays"):
+            with atomic_write(probe := self.folder / kind / f".{uuid.uuid4().hex}.probe") as file:
+                file.write(os.urandom(2**16))
+            probe.unlink()
+
+# %% ../../nbs/grid/04_store.ipynb #47b0890a
+class _Runs(_Folder):
     def done(self, keys: Iterable[str] | None = None) -> dict[str, dict[str, Any]]:
         "The row of every finished run, by key. With `keys`, no other record is read."
         if self._imported is None:
@@ -122,41 +126,8 @@ class Store:
         "For each run whose last attempt failed: `run`, `cause` and `diverged`."
         return {key: failure for key, failure in self._load("failed", keys).items() if not self.has_record(key)}
 
-    def plans(self) -> list[Plan]:
-        return [Plan.from_json(plan) for plan in self._load("plans").values()]
-
-    def specs(self, plan: Plan) -> list[RunSpec]:
-        "The runs of `plan` that are known so far. They are laid out again only when a search has a new winner."
-        done, failed = self.done(), self.failed()
-        settings = [cell.final_settings(done, failed) for cell in plan.cells]
-        if self._specs is None or self._specs[0] is not plan or self._specs[1] != settings:
-            self._specs = plan, settings, plan.specs(done, failed)
-        return self._specs[2]
-
-    def jobs(self) -> dict[str, list[list[str]]]:
-        "By Slurm job id, the names of the runs in each of its tasks."
-        return {job: content["tasks"] for job, content in self._load("slurm").items()}
-
     def has_record(self, key: str) -> bool:
         return key in self._records or bool(self._load("records", [key]))
-
-    def check_writable(self) -> None:
-        "Fail now, and not after the first run, if the disk is full or read-only."
-        for kind in ("records", "arrays"):
-            with atomic_write(probe := self.folder / kind / f".{uuid.uuid4().hex}.probe") as file:
-                file.write(os.urandom(2**16))
-            probe.unlink()
-
-    def add_plan(self, plan: Plan) -> None:
-        content = plan.to_json()
-        if not self._load("plans", [digest(content)]):
-            self._write("plans", digest(content), {"plan": content})
-
-    def add_job(self, job: str, tasks: list[list[str]]) -> None:
-        self._write("slurm", job, {"job": {"tasks": tasks}})
-
-    def drop_job(self, job: str) -> None:
-        self._remove("slurm", f"{job}.json")
 
     def add_record(self, key: str, record: dict[str, Any], arrays: Mapping[str, Any]) -> None:
         if self.has_record(key):
@@ -173,19 +144,8 @@ class Store:
     def drop_failure(self, key: str) -> None:
         self._remove("failed", f"{key}.json")
 
-    def claim(self, key: str) -> bool:
-        "Mark a run as started. False if it already was."
-        with suppress(OSError):  # a disk that cannot take this is reported when the record is written
-            (self.folder / "running").mkdir(parents=True, exist_ok=True)
-            try:
-                (self.folder / "running" / key).touch(exist_ok=False)
-            except FileExistsError:
-                return False
-        return True
-
-    def release(self, key: str) -> None:
-        self._remove("running", key)
-
+# %% ../../nbs/grid/04_store.ipynb #a1dd8064
+class _Arrays(_Runs):
     def arrays(self, key: str) -> dict[str, np.ndarray] | None:
         "A final run's `train_loss`, `val_loss` and `val_score` by epoch, and `test_nodes`, `truth` and `guess`."
         path = self.folder / "arrays" / f"{key}.npz"
@@ -208,6 +168,49 @@ class Store:
             _set_aside(path, error)
             return None
 
+# %% ../../nbs/grid/04_store.ipynb #3436f9a3
+class Store(_Arrays):
+    "A folder of plans, records and failures."
+
+    def plans(self) -> list[Plan]:
+        return [Plan.from_json(plan) for plan in self._load("plans").values()]
+
+    def specs(self, plan: Plan) -> list[RunSpec]:
+        "The runs of `plan` that are known so far. They are laid out again only when a search has a new winner."
+        done, failed = self.done(), self.failed()
+        settings = [cell.final_settings(done, failed) for cell in plan.cells]
+        if self._specs is None or self._specs[0] is not plan or self._specs[1] != settings:
+            self._specs = plan, settings, plan.specs(done, failed)
+        return self._specs[2]
+
+    def jobs(self) -> dict[str, list[list[str]]]:
+        "By Slurm job id, the names of the runs in each of its tasks."
+        return {job: content["tasks"] for job, content in self._load("slurm").items()}
+
+    def add_plan(self, plan: Plan) -> None:
+        content = plan.to_json()
+        if not self._load("plans", [digest(content)]):
+            self._write("plans", digest(content), {"plan": content})
+
+    def add_job(self, job: str, tasks: list[list[str]]) -> None:
+        self._write("slurm", job, {"job": {"tasks": tasks}})
+
+    def drop_job(self, job: str) -> None:
+        self._remove("slurm", f"{job}.json")
+
+    def claim(self, key: str) -> bool:
+        "Mark a run as started. False if it already was."
+        with suppress(OSError):  # a disk that cannot take this is reported when the record is written
+            (self.folder / "running").mkdir(parents=True, exist_ok=True)
+            try:
+                (self.folder / "running" / key).touch(exist_ok=False)
+            except FileExistsError:
+                return False
+        return True
+
+    def release(self, key: str) -> None:
+        self._remove("running", key)
+
     def check_arrays(self, plan: Plan) -> None:
         "Set aside the runs of `plan` whose arrays are damaged. Where there are many, only their ends are read."
         present, folder = set(self._names("arrays", ".npz")), str(self.folder / "arrays")
@@ -216,7 +219,7 @@ class Store:
             if len(keys) <= CHECKED_IN_FULL or not _ends_like_zip(f"{folder}/{key}.npz"):
                 self.arrays(key)
 
-
+# %% ../../nbs/grid/04_store.ipynb #5b8f4fee
 class Predictions(Mapping[str, tuple[np.ndarray, np.ndarray]]):
     "Each final run's true and guessed test labels, read on demand."
 

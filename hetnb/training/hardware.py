@@ -7,7 +7,6 @@ __all__ = ['choose_precision', 'describe_hardware', 'total_memory', 'repeatable'
 
 # %% ../../nbs/training/02_hardware.ipynb #1385b2a2
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Any
 import psutil
 import torch
 
-from ..core.cpu import has_native_bfloat16
+from ..core.cpu import cpu_name, has_native_bfloat16
 
 # %% ../../nbs/training/02_hardware.ipynb #d67ca1ee
 def choose_precision(precision: str, device: torch.device) -> str:
@@ -28,8 +27,7 @@ def choose_precision(precision: str, device: torch.device) -> str:
 # %% ../../nbs/training/02_hardware.ipynb #8b68c5ec
 def describe_hardware(device: torch.device) -> dict[str, Any]:
     "What a record says of the machine."
-    cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
     return {"device": device.type, "name": name, "threads": torch.get_num_threads()}
 
 
