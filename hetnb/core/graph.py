@@ -23,6 +23,7 @@ from .files import digest
 from .splits import Splits, draw_splits
 
 if TYPE_CHECKING:
+    import pandas as pd
     from torch_geometric.data import Data
 
 # %% ../../nbs/core/03_graph.ipynb #f841b266
@@ -57,13 +58,27 @@ def matrix_hash(x: Matrix) -> str:
     step = max(1, 2**22 // x.shape[1])
     return digest([digest(dense(x[start : start + step])) for start in range(0, x.shape[0], step)])
 
-# %% ../../nbs/core/03_graph.ipynb #d0110cb2
+# %% ../../nbs/core/03_graph.ipynb #510203bb
 def _unique_pairs(first: np.ndarray, second: np.ndarray, nodes: int) -> np.ndarray:
     codes = np.sort(first * nodes + second)
     codes = codes[np.diff(codes, prepend=-1) != 0]
     return np.column_stack(np.divmod(codes, nodes))
 
 
+def _frame_hash(frame: pd.DataFrame) -> str:
+    parts = []
+    for name, column in frame.items():
+        if column.dtype == "category":
+            values = [list(map(str, column.cat.categories)), column.cat.codes.to_numpy(np.int64)]
+        elif column.dtype.kind == "M":
+            values = [column.dt.as_unit("us").array.asi8]
+        else:
+            numbers = column.to_numpy(np.float64, na_value=np.nan)
+            values = [np.where(np.isnan(numbers), np.nan, numbers)]  # NaN has many bit patterns
+        parts.append(digest(str(name), column.dtype.kind, *values))
+    return digest(parts)
+
+# %% ../../nbs/core/03_graph.ipynb #d0110cb2
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     "A graph with labelled nodes. `hetnb.load` and `make_graph` build one from raw parts."
@@ -79,12 +94,14 @@ class Graph:
     sentence_ids: np.ndarray | None = None  # (nodes,), where the nodes are words in reading order
     features: Matrix | None = None  # those that came with the graph
     provenance: dict[str, Any] = field(default_factory=dict)  # JSON: source, parser, what was dropped
+    columns: pd.DataFrame | None = None  # typed columns that may be features, with gaps, indexed by node number
 
     def __post_init__(self) -> None:
         per_node = {
             "node ids": self.node_ids,
             "texts": self.text,
             "sentence ids": self.sentence_ids,
+            "rows of columns": self.columns,
             "entries in a split's mask": self.splits.train.T,
         }
         for what, values in per_node.items():
@@ -137,6 +154,18 @@ class Graph:
     def features_hash(self) -> str:
         return "" if self.features is None else matrix_hash(self.features)
 
+    @cached_property
+    def columns_hash(self) -> str:
+        return "" if self.columns is None else _frame_hash(self.columns)
+
+    def visible(self, split: int) -> tuple[np.ndarray, np.ndarray] | None:
+        "The nodes that training sees and those that validation sees, or None if both see the whole graph."
+        return self.splits.visible(split)
+
+    def subgraph(self, nodes: ArrayLike) -> Graph:
+        "These nodes, in this order, and the arcs among them. All classes are kept."
+        return _subgraph(self, np.arange(self.num_nodes)[np.asarray(nodes)])
+
     def edge_index(self, directed: bool = False) -> np.ndarray:
         "(2, arcs), as PyG takes them: the arcs as given, or both directions of every edge."
         pairs = self.arcs if directed else np.concatenate([self.edges, self.edges[:, ::-1]])
@@ -162,6 +191,24 @@ class Graph:
             test_mask=test,
             num_nodes=self.num_nodes,
         )
+
+# %% ../../nbs/core/03_graph.ipynb #da1a7da1
+def _subgraph(graph: Graph, nodes: np.ndarray) -> Graph:
+    position = np.full(graph.num_nodes, -1)
+    position[nodes] = np.arange(len(nodes))
+    arcs, rows = position[graph.arcs], nodes.tolist()
+    source, target = arcs[(arcs >= 0).all(axis=1)].T
+    return replace(
+        graph,
+        arcs=_unique_pairs(source, target, len(nodes)),
+        labels=graph.labels[nodes],
+        node_ids=tuple(graph.node_ids[row] for row in rows),
+        splits=graph.splits.take(nodes),
+        text=None if graph.text is None else tuple(graph.text[row] for row in rows),
+        sentence_ids=None if graph.sentence_ids is None else graph.sentence_ids[nodes],
+        features=None if graph.features is None else graph.features[nodes],
+        columns=None if graph.columns is None else graph.columns.iloc[nodes].reset_index(drop=True),
+    )
 
 # %% ../../nbs/core/03_graph.ipynb #477d0bca
 MAX_CLASSES = 10_000
@@ -213,6 +260,7 @@ def make_graph(
     sentence_ids: ArrayLike | None = None,
     features: Any = None,
     provenance: dict[str, Any] | None = None,
+    columns: pd.DataFrame | None = None,  # numeric, boolean, category and datetime, one row per node
 ) -> Graph:
     "Check and tidy raw parts into a `Graph`."
     values = np.asarray(labels)
@@ -229,7 +277,7 @@ def make_graph(
         splits = draw_splits(values, splits)
     elif splits.train.shape[1] == nodes:
         train, val, test = (mask & (values >= 0) for mask in splits.masks)
-        splits = Splits(train, val, test, splits.scheme)
+        splits = replace(splits, train=train, val=val, test=test)
     return Graph(
         arcs=arcs,
         labels=values,
@@ -242,4 +290,5 @@ def make_graph(
         sentence_ids=None if sentence_ids is None else np.asarray(sentence_ids, dtype=np.int64),
         features=None if features is None else as_matrix(features, nodes),
         provenance=dropped | (provenance or {}),
+        columns=None if columns is None or not columns.shape[1] else columns.reset_index(drop=True),
     )

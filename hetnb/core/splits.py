@@ -6,7 +6,7 @@
 __all__ = ['DRAWN_SPLITS', 'Splits', 'draw_splits']
 
 # %% ../../nbs/core/02_splits.ipynb #cfbba70f
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,7 +25,9 @@ class Splits:
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
-    scheme: str = "given"  # or "random" or "stratified", if `draw_splits` made them
+    scheme: str = "given"  # or "random" or "stratified", if `draw_splits` made them, or "time"
+    inductive: bool = False  # training cannot see the nodes that validate and test
+    periods: np.ndarray | None = None  # (nodes,), for a split in time: 0, 1 or 2, the part in whose time a node falls
 
     def __post_init__(self) -> None:
         shapes = [mask.shape for mask in self.masks]
@@ -47,11 +49,27 @@ class Splits:
         "The training, validation and test nodes of one split."
         return np.flatnonzero(self.train[split]), np.flatnonzero(self.val[split]), np.flatnonzero(self.test[split])
 
+    def visible(self, split: int) -> tuple[np.ndarray, np.ndarray] | None:
+        "The nodes that training sees and those that validation sees, or None if both see all."
+        if not self.inductive:
+            return None
+        if self.periods is not None:
+            return np.flatnonzero(self.periods == 0), np.flatnonzero(self.periods <= 1)
+        return np.flatnonzero(self.train[split]), np.flatnonzero(self.train[split] | self.val[split])
+
+    def take(self, nodes: np.ndarray) -> "Splits":
+        "The splits of these nodes alone."
+        train, val, test = (mask[:, nodes] for mask in self.masks)
+        return replace(
+            self, train=train, val=val, test=test, periods=None if self.periods is None else self.periods[nodes]
+        )
+
     @cached_property
     def hash(self) -> str:
         "Identifies the series. Drawing more splits continues a series, so it keeps the hash."
         count = len(self) if self.scheme == "given" else DRAWN_SPLITS
-        return digest(*(mask[:count] for mask in self.masks))
+        series = digest(*(mask[:count] for mask in self.masks))
+        return digest(series, "inductive", self.periods) if self.inductive else series
 
 # %% ../../nbs/core/02_splits.ipynb #cfe765cf
 def _stratified_cuts(size: int, train: float, val: float) -> list[int]:

@@ -125,14 +125,14 @@ def detect_encoding(head: bytes, path: str | Path) -> str:
 
 # %% ../../nbs/core/05_text.ipynb #ea3d8c9d
 @contextmanager
-def open_text(path: str | Path) -> Iterator[IO[str]]:
+def open_text(path: str | Path, encoding: str | None = None) -> Iterator[IO[str]]:
     "A user's text file as a stream: unpacked, decoded, and with every line ending as `\\n`."
     with open_bytes(path) as stream:
-        encoding = detect_encoding(stream.peek()[: 2**16], path)
+        encoding = encoding or detect_encoding(stream.peek()[: 2**16], path)
         yield io.TextIOWrapper(stream, encoding=encoding, errors=LENIENT)
 
 
-def read_text(path: str | Path) -> str:
+def read_text(path: str | Path, encoding: str | None = None) -> str:
     "All of a user's text file, accents composed, and without the marks that joining files or DOS editors leave in it."
-    with open_text(path) as file:
+    with open_text(path, encoding) as file:
         return unicodedata.normalize("NFC", file.read().replace("\ufeff", "").removesuffix("\x1a"))

@@ -93,7 +93,7 @@ def _labels_in_features(graph: Graph) -> Iterator[str]:
     if graph.features is None or len(classes) < 2 or len(nodes) < RARE * len(classes):
         return
     x = dense(graph.features[nodes])
-    names = graph.provenance.get("columns", {}).get("features", [])
+    names = graph.provenance.get("native", [])
     for column in np.flatnonzero((x == x[first][inverse]).all(axis=0)):
         if len(np.unique(x[first, column])) == len(classes):
             name = repr(names[column]) if len(names) == x.shape[1] else column
