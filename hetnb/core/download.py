@@ -34,6 +34,7 @@ def _download(url: str, path: Path, blob: str | None, retries: int) -> None:
     import pooch
 
     def checked(url: str, partial: str, fetcher: Any) -> None:
+        Path(partial).unlink()  # Pooch made it private; made anew it follows the umask, so a cache can be shared
         pooch.HTTPDownloader(progressbar=True, chunk_size=2**18, timeout=30)(url, partial, fetcher)
         _check_content(Path(partial), blob)
 

@@ -6,26 +6,24 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['RARE', 'audit', 'published_comparison']
+__all__ = ['audit', 'column_table', 'published_comparison']
 
 # %% ../../nbs/data/05_audit.ipynb #5be91dae
-import re
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+import regex
 
 from ..core.files import resource
 from ..core.graph import Graph, dense
 from ..core.summary import summarise
+from .leaks import RARE, leaks
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # %% ../../nbs/data/05_audit.ipynb #9ad1f58c
-RARE = 10
-
-
 def _listed(names: list[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
@@ -67,12 +65,12 @@ def _copies(graph: Graph, keys: Iterable[Hashable], what: str) -> Iterator[str]:
 
 
 def _words(text: str) -> str:
-    return " " + " ".join(re.findall(r"[^\W_]+", text.casefold())) + " "
+    return " " + " ".join(regex.findall(r"[^\W_]+", text.casefold())) + " "
 
 
 def _labels_in_text(graph: Graph, texts: tuple[str, ...]) -> Iterator[str]:
     names = [_words(name) for name in graph.class_names]
-    telling = [len(name) > 4 and re.search(r"[^\W\d]", name) is not None for name in names]
+    telling = [len(name) > 4 and regex.search(r"[^\W\d]", name) is not None for name in names]
     nodes = [node for node in np.flatnonzero(graph.labels >= 0) if telling[graph.labels[node]]]
     rivals = graph.labels[np.random.default_rng(0).permutation(nodes)] if nodes else []
     own = others = compared = 0
@@ -84,31 +82,30 @@ def _labels_in_text(graph: Graph, texts: tuple[str, ...]) -> Iterator[str]:
     if own and own / len(nodes) > max(0.01, 2 * others / max(compared, 1)):
         yield f"The label appears in the text of {own:,} of {len(nodes):,} nodes, which may give the class away."
 
-
-def _labels_in_features(graph: Graph) -> Iterator[str]:
-    nodes = np.flatnonzero(graph.labels >= 0)
-    nodes = nodes[:: max(1, len(nodes) // 2000)]
-    labels = graph.labels[nodes]
-    classes, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
-    if graph.features is None or len(classes) < 2 or len(nodes) < RARE * len(classes):
-        return
-    x = dense(graph.features[nodes])
-    names = graph.provenance.get("native", [])
-    for column in np.flatnonzero((x == x[first][inverse]).all(axis=0)):
-        if len(np.unique(x[first, column])) == len(classes):
-            name = repr(names[column]) if len(names) == x.shape[1] else column
-            yield f"Feature {name} is the label in another coding, in all {len(nodes):,} nodes checked."
-
 # %% ../../nbs/data/05_audit.ipynb #c5200315
 def audit(graph: Graph) -> list[str]:
-    "One sentence for each finding; none for a clean graph."
+    "One sentence for each finding, with the graph's `leaks` last; none for a clean graph."
     findings = list(_thin_parts(graph))
     if graph.text is not None and graph.kind != "words":
         findings += _copies(graph, (" ".join(text.casefold().split()) for text in graph.text), "texts")
         findings += _labels_in_text(graph, graph.text)
     findings += _copies(graph, (hash(row.tobytes()) for block in _rows(graph) for row in block), "features")
-    findings += _labels_in_features(graph)
-    return findings
+    return findings + leaks(graph)
+
+# %% ../../nbs/data/05_audit.ipynb #c4158819
+def column_table(graph: Graph) -> pd.DataFrame:
+    "One row per column of the graph's tables: its role and type, or in `note` why it was left out."
+    import pandas as pd
+
+    records = graph.provenance.get("columns", [])
+    if isinstance(records, dict):
+        records = [
+            {"table": "nodes", "name": name, "role": role.removesuffix("s")}
+            for role, names in records.items()
+            for name in ([names] if isinstance(names, str) else names or [])
+        ]
+    rows = [[record.get(key) or "" for key in ("table", "name", "role", "type", "reason")] for record in records]
+    return pd.DataFrame(rows, columns=["table", "column", "role", "type", "note"])
 
 # %% ../../nbs/data/05_audit.ipynb #a271fbf1
 _REBUILDS: dict[tuple[int, ...], str] = {

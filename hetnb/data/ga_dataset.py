@@ -17,7 +17,17 @@ from .npz import read_npz
 
 # %% ../../nbs/data/06_ga_dataset.ipynb #4b492b1b
 class GAResearchDataset(InMemoryDataset):
-    "One of the authors' seven files, by its own name (`roman-fasttext`) or the catalogue's."
+    """One of Maji et al.'s seven feature files, as a PyG dataset of one graph.
+
+    Args:
+        root: The folder to download into. The file goes to `root/NAME/raw/NAME.npz`.
+        name: The authors' name, such as `roman-fasttext`, or the catalogue's, such as `roman_empire_fasttext`.
+        transform: Applied to the `Data` at each access.
+        pre_transform: Applied to it once, on loading.
+
+    Example:
+        >>> data = hetnb.GAResearchDataset("data/", "roman-transformer")[0]  # masks have shape (nodes, 10)
+    """
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
 from io import StringIO
 from pathlib import Path
@@ -121,7 +121,7 @@ def _pyg_source(
     def read(folder: Path) -> Graph:
         import torch_geometric.datasets
 
-        with tempfile.TemporaryDirectory() as root:
+        with tempfile.TemporaryDirectory() as root, redirect_stderr(StringIO()):  # "Processing... Done!"
             raw = Path(root, subfolder, "raw")
             _stage(folder, raw, unzip=True)
             for nested in list(raw.glob("*.attr/*")):
@@ -201,7 +201,7 @@ def _read_arxiv(folder: Path) -> Graph:
         from ogb.nodeproppred import NodePropPredDataset
     except ImportError as error:
         raise HetnbError("ogbn_arxiv needs OGB's loader. Run `pip install ogb`.") from error
-    with tempfile.TemporaryDirectory() as root, redirect_stdout(StringIO()):
+    with tempfile.TemporaryDirectory() as root, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         _stage(folder, Path(root), unzip=True)
         Path(root, "arxiv").rename(Path(root, "ogbn_arxiv"))
         Path(root, "ogbn_arxiv", "processed").mkdir(exist_ok=True)

@@ -63,16 +63,30 @@ def _count(name: str, value: int, least: int) -> int:
 
 # %% ../../nbs/data/20_synthetic.ipynb #a6892935
 def csbm3h(
-    h_l: float,  # label homophily, 0 to 1
-    h_s: float,  # structural homophily, 0 to 1
-    h_f: float,  # feature homophily, strictly between -1 and 1
+    h_l: float,
+    h_s: float,
+    h_f: float,
     nodes: int = 1000,
     classes: int = 3,
     seed: int = 0,
-    width: int = 10,  # of the features
-    max_degree: int = 10,  # target degrees are uniform on 1..max_degree
+    width: int = 10,
+    max_degree: int = 10,
 ) -> Graph:
-    "A CSBM-3H graph. One seed gives the same labels, degrees and X0 wherever the three dials stand."
+    """Generate a CSBM-3H graph, with one dial for each kind of homophily.
+
+    Args:
+        h_l, h_s: Label and structural homophily, from 0 to 1.
+        h_f: Feature homophily, strictly between -1 and 1.
+        nodes, classes, width: The numbers of nodes, classes and features.
+        seed: One seed gives the same labels, degrees and undiffused features wherever the dials stand.
+        max_degree: Target degrees are uniform from 1 to this.
+
+    Returns:
+        A `Graph` with native features and ten stratified splits.
+
+    Example:
+        >>> graph = hetnb.csbm3h(h_l=0.1, h_s=0.9, h_f=0, nodes=500)
+    """
     h_l, h_s, h_f = _dial("h_l", h_l, 0, True), _dial("h_s", h_s, 0, True), _dial("h_f", h_f, -1, False)
     classes, seed = _count("classes", classes, 2), _count("seed", seed, 0)
     nodes, width = _count("nodes", nodes, classes), _count("width", width, 1)
