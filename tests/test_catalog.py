@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import threading
 import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,12 +18,14 @@ import scipy.io
 import scipy.sparse as sp
 
 from hetnb.core import download
+from hetnb.core.cache import cached_arrays
 from hetnb.core.download import fetch
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import cache_dir
 from hetnb.data.audit import audit, published_comparison
 from hetnb.data.catalog import CATALOG, TRIHOM_GRAPHS, Entry, list_datasets, raw_files
 from hetnb.data.load import load
+from hetnb.data.parser import find_parser
 
 HELLO = "ce013625030ba8dba906f756967f9e9ca394464a"  # git hash-object of "hello\n"
 LABELS, ARCS, X = np.array([0, 1, 1]), np.array([[0, 1], [1, 0], [1, 2], [2, 1]]), np.eye(3, dtype=np.float32)
@@ -122,7 +126,8 @@ def test_a_graph_is_fetched_once_and_a_damaged_cache_is_rebuilt(server, monkeypa
     served_from(monkeypatch, "questions", server.url)
     server.replies = [(200, written(np.savez, node_labels=LABELS, edges=ARCS), 0)]
     graph = load("Questions")
-    assert graph.name == "questions" and list_datasets().query("cached")["name"].tolist() == ["sample", "questions"]
+    assert graph.name == "questions"
+    assert list_datasets().query("cached")["name"].tolist() == ["sample", "shop", "questions"]
     cache_dir("graphs", "questions.npz").write_bytes(b"damaged")
     with pytest.warns(HetnbWarning, match="built again"):
         assert load("questions").fingerprint == graph.fingerprint
@@ -130,6 +135,32 @@ def test_a_graph_is_fetched_once_and_a_damaged_cache_is_rebuilt(server, monkeypa
     script = "import sys, hetnb.data.load as m; m.load('questions'); assert 'torch' not in sys.modules"
     warned = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stderr
     assert "not the listed [48921, 153540, 2]" in warned
+
+
+@pytest.mark.parametrize("umask", [0o002, 0o077])
+def test_the_cache_follows_the_umask(server, monkeypatch, umask):
+    def install(command, **_):
+        folder = Path(command[-1], "fy_core_news_sm-1.0")
+        (folder / "vocab").mkdir(0o750, parents=True)
+        for name in ("config.cfg", "meta.json", "vocab/strings.json"):
+            (folder / name).touch()
+            (folder / name).chmod(0o640)
+        return subprocess.CompletedProcess(command, 0)
+
+    served_from(monkeypatch, "questions", server.url)
+    server.replies = [(200, written(np.savez, node_labels=LABELS, edges=ARCS), 0)]
+    before = os.umask(umask)
+    try:
+        load("questions")
+        cached_arrays(cache_dir("features", "x.npz"), lambda: {"x": X})
+        monkeypatch.setattr(subprocess, "run", install)
+        find_parser("fy_core_news_sm")
+    finally:
+        os.umask(before)
+    paths = [cache_dir(), *cache_dir().rglob("*")]
+    assert sum(path.is_file() for path in paths) == 6
+    for path in paths:
+        assert path.stat().st_mode & 0o777 == (0o777 if path.is_dir() else 0o666) & ~umask, path
 
 
 def test_amazon_ratings_from_its_address_with_any_core(server, monkeypatch):
@@ -186,7 +217,8 @@ def test_the_libraries_loaders_accept_our_downloads(server, monkeypatch, capsys,
     server.replies = [(200, content, 0) for content in stand_ins()[name]]
     graph = load(name)
     assert (graph.edges.tolist(), graph.labels.tolist()) == ([[0, 1], [1, 2]], [0, 1, 1])
-    assert graph.features.tolist() == X.tolist() and capsys.readouterr().out == ""
+    assert graph.features.tolist() == X.tolist() and (printed := capsys.readouterr()).out == ""
+    assert "Processing" not in printed.err and "Done!" not in printed.err
 
 
 def test_our_addresses_are_the_ones_pyg_uses():

@@ -98,12 +98,6 @@ def column_table(graph: Graph) -> pd.DataFrame:
     import pandas as pd
 
     records = graph.provenance.get("columns", [])
-    if isinstance(records, dict):
-        records = [
-            {"table": "nodes", "name": name, "role": role.removesuffix("s")}
-            for role, names in records.items()
-            for name in ([names] if isinstance(names, str) else names or [])
-        ]
     rows = [[record.get(key) or "" for key in ("table", "name", "role", "type", "reason")] for record in records]
     return pd.DataFrame(rows, columns=["table", "column", "role", "type", "note"])
 

@@ -54,6 +54,7 @@ _ROMAN, _AMAZON = (22_600, 32_684, 18), (24_492, 93_050, 5)
 
 CATALOG = {
     "sample": Entry(sources.SAMPLE, None, None, None),
+    "shop": Entry(sources.SHOP, None, None, None),
     "roman_empire": Entry(sources.ROMAN_EMPIRE, *_ROMAN),
     "amazon_ratings": Entry(sources.AMAZON_RATINGS, *_AMAZON),
     "cornell": Entry(webkb("cornell"), 183, 277, 5),
@@ -169,7 +170,7 @@ def load_named(name: str, **options: Any) -> Graph:
     if unused := options.keys() - source.options.keys():
         raise HetnbError(f"The option {min(unused)!r} does not apply to {name}. Leave it out.")
     if not source.files:
-        return source.read(Path())
+        return source.read(Path(), **options)
     options = source.options | options
     if options != source.options:
         return _cached_build(name, options, cache_dir("graphs", f"{name}-{digest(options)}.npz"))

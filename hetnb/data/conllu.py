@@ -43,9 +43,9 @@ class _Token(NamedTuple):
 def _read_token(line: str, number: int, columns: list[str], path: str | Path) -> _Token | None:
     tabbed = "\t" in line
     fields = [field.strip(" ") for field in line.split("\t")] if tabbed else re.split(" +", line)
-    if re.fullmatch(r"\d+[-.]\d+", fields[0]):
-        return None
     row = dict(zip(columns, fields, strict=False))
+    if re.fullmatch(r"\d+[-.]\d+", row.get("ID", "")):
+        return None
     if len(fields) > len(columns) or "DEPREL" not in row or "HEAD" not in row:
         raise HetnbError(
             f"{path}, line {number} has {len(fields)} columns, where CoNLL-U has {len(columns)}, separated by tabs. "
@@ -56,7 +56,7 @@ def _read_token(line: str, number: int, columns: list[str], path: str | Path) ->
         raise HetnbError(f"{path}, line {number}: ID and HEAD must be word numbers, not {own!r} and {head!r}. Mend it.")
     return _Token(int(own), form, tag, 0 if head == "_" else int(head), "" if role == "_" else role, number)
 
-
+# %% ../../nbs/data/12_conllu.ipynb #b5f264c0
 def _sentences(lines: Iterable[str], path: str | Path) -> Iterator[list[_Token]]:
     "A sentence ends where the next one's first word comes, so blank lines may be lost or doubled."
     sentence: list[_Token] = []
@@ -65,7 +65,10 @@ def _sentences(lines: Iterable[str], path: str | Path) -> Iterator[list[_Token]]
         line = unicodedata.normalize("NFC", line.strip(" \t\r\n\ufeff\x1a"))
         if header := re.match(r"#\s*global\.columns\s*=(.*)", line):  # CoNLL-U Plus
             columns = header[1].upper().split()
-        if not line or line.startswith(("#", '"#')) or not (token := _read_token(line, number, columns, path)):
+            if lacking := [name for name in _NEEDED if name not in [*columns, "UPOS"]]:
+                raise HetnbError(f"{path}, line {number}: global.columns lacks {lacking[0]}, which a word graph needs.")
+        comment = line.startswith(("#", '"#')) and (columns[0] == "ID" or line.count("\t") != len(columns) - 1)
+        if not line or comment or not (token := _read_token(line, number, columns, path)):
             continue
         if token.id == 1 and sentence:
             yield sentence
@@ -76,10 +79,10 @@ def _sentences(lines: Iterable[str], path: str | Path) -> Iterator[list[_Token]]
     yield sentence
 
 # %% ../../nbs/data/12_conllu.ipynb #23b28eb8
-def conllu_graph(path: str | Path) -> Graph:
-    "The word graph of a CoNLL-U file."
+def conllu_graph(path: str | Path, encoding: str | None = None) -> Graph:
+    "The word graph of a CoNLL-U or CoNLL-U Plus file."
     parse = Parse()
-    with open_text(path) as lines:
+    with open_text(path, encoding) as lines:
         for sentence in _sentences(lines, path):
             if stray := next((token for token in sentence if token.head > len(sentence)), None):
                 raise HetnbError(

@@ -113,10 +113,14 @@ def _leaks(graph: Graph, nodes: np.ndarray) -> Iterator[str]:
             values = values.where(column.notna(), None).tolist()
             yield _describe(f"Column {column.name!r}", values, scores, labels, graph.class_names)
     if graph.features is not None and not named:  # a table's native features are its columns again
+        names = graph.provenance.get("native") or []
+        names = names if len(names) == graph.features.shape[1] else []
         for at, scores in _deciding_columns(graph.features, nodes, labels):
             if graph.kind != "words" or np.median(scores) >= DECISIVE:
                 values = dense(graph.features[:, [at]])[nodes, 0].tolist()
-                yield _describe(f"Feature {at}", values, scores, labels, graph.class_names)
+                yield _describe(
+                    f"Feature {repr(names[at]) if names else at}", values, scores, labels, graph.class_names
+                )
     if graph.text is not None and graph.kind != "words":
         find_words = regex.compile(r"\w+").findall  # unlike re's, this \w keeps combining marks
         for word, label, score in _marks((set(find_words(graph.text[node].lower())) for node in nodes), labels):

@@ -12,28 +12,23 @@ import numpy as np
 
 from ..core.errors import HetnbError
 from ..core.graph import Graph, make_graph
-from .npz import label_vector, splits_from_masks
+from .arrays import given_splits, label_vector, to_numpy
 
 # %% ../../nbs/data/01_pyg.ipynb #df17a0ee
-def _array(value: Any) -> Any:
-    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
-
-
 def from_pyg(data: Any, name: str = "graph", splits: str | None = None) -> Graph:
-    "The graph in `data`. `splits` names a scheme to draw splits by, in place of its masks."
+    "The graph in `data`. `splits` names a scheme to draw splits by, in place of its own."
     if hasattr(data, "edge_types"):
         raise HetnbError("hetnb takes one kind of node and edge. Call `to_homogeneous()` on the HeteroData first.")
     for key in ("edge_index", "y"):
         if getattr(data, key, None) is None:
             raise HetnbError(f"The Data has no `{key}`. It needs `edge_index`, and `y` with one class per node.")
-    labels = label_vector(np.asarray(_array(data.y)))
+    labels = label_vector(np.asarray(to_numpy(data.y)))
     if ("x" in data or "num_nodes" in data) and len(labels) != data.num_nodes:
         raise HetnbError(f"The Data has {data.num_nodes} nodes but {len(labels)} labels. `y` needs one per node.")
-    masks = [_array(getattr(data, f"{part}_mask", None)) for part in ("train", "val", "test")]
     return make_graph(
-        np.transpose(_array(data.edge_index)),
+        np.transpose(to_numpy(data.edge_index)),
         labels,
-        splits=splits or splits_from_masks(masks, len(labels), nodes_first=True),
+        splits=splits or given_splits(data.to_dict(), len(labels), nodes_first=True),
         name=name,
         text=next(
             ([str(text) for text in data[key]] for key in ("text", "raw_text", "raw_texts") if key in data), None

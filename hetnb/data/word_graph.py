@@ -60,9 +60,9 @@ def unwrap(text: str) -> str:
 _PAPER_ARTICLE = "91895eabc0d1e2e0"  # the digest of its text, with single spaces for all whitespace
 
 
-def text_graph(path: str | Path, parser: str | Path = DEFAULT_PARSER) -> Graph:
+def text_graph(path: str | Path, parser: str | Path = DEFAULT_PARSER, encoding: str | None = None) -> Graph:
     "The word graph of a plain text file. `parser` is the name or the folder of a spaCy pipeline."
-    text = read_text(path).strip()
+    text = read_text(path, encoding).strip()
     is_papers = digest(" ".join(text.split())) == _PAPER_ARTICLE
     parse, description = parse_text(text if is_papers else unwrap(text), parser)
     return word_graph(parse, path, "random" if is_papers else "stratified", **description)
