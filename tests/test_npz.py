@@ -4,12 +4,15 @@ import zipfile
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import NewerFormatError
 from hetnb.core.graph import make_graph
+from hetnb.core.splits import Splits
+from hetnb.data.audit import column_table
 from hetnb.data.load import load
 from hetnb.data.npz import read_npz, save_npz
 
@@ -131,3 +134,76 @@ def test_pyg_round_trip_and_mistakes():
     for data, message in [(Data(), "no `edge_index`"), (HeteroData(), "to_homogeneous"), ([1], "Cannot load a list")]:
         with pytest.raises(HetnbError, match=message):
             load(data)
+
+
+def test_typed_columns_and_a_split_in_time_are_kept(tmp_path):
+    dates = pd.to_datetime(["2024-03-31 01:30:00.000001", None, "1900-01-01", "2024-01-01"], format="ISO8601")
+    columns = pd.DataFrame(
+        {
+            "age": [0.1, np.nan, 2**53, -1],
+            "v[0]": np.ones(4, np.float32),
+            "paid": pd.array([True, None, False, True]),
+            "zip": pd.Categorical(["007", None, "é", ""], categories=["é", "unused", "007", ""]),
+            "joined": dates,
+            "seen": dates.tz_localize("UTC").tz_convert("Europe/Rome"),
+        }
+    )
+    splits = Splits(*(mask[:1] for mask in MASKS.values()), "time", True, np.array([0, 1, 2, 2], np.int8))
+    graph = make_graph(PLAIN["edges"], PLAIN["node_labels"], columns=columns, splits=splits)
+    save_npz(graph, tmp_path / "g.npz")
+    copy = read_npz(tmp_path / "g.npz")
+    pd.testing.assert_frame_equal(copy.columns, columns, check_exact=True)
+    assert (copy.columns_hash, copy.splits.hash, copy.splits.scheme) == (graph.columns_hash, splits.hash, "time")
+    assert copy.splits.inductive and copy.splits.periods.tolist() == [0, 1, 2, 2]
+
+
+def test_columns_listed_by_role_become_records(tmp_path):
+    roles = {"id": None, "label": "y", "text": [], "split": [], "features": ["age"]}
+    save_npz(make_graph([[0, 1]], [0, 1], provenance={"columns": roles}), tmp_path / "g.npz")
+    table = column_table(read_npz(tmp_path / "g.npz"))
+    assert table[["column", "role"]].to_numpy().tolist() == [["y", "label"], ["age", "feature"]]
+
+
+SPLIT = [[1, 0], [3], [2]]
+
+
+def parts_of(graph, split=0):
+    return [nodes.tolist() for nodes in graph.splits.nodes(split)]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "train_idx val_idx test_idx",
+        "idx_train idx_val idx_test",
+        "train_index valid_index test_index",
+        "train_indices validation_indices test_indices",
+        "train_nid dev_nid test_nid",
+        "train valid test",
+        "train_mask val_mask test_mask",
+    ],
+)
+def test_a_split_given_as_node_numbers_is_kept(tmp_path, names):
+    import torch
+    from torch_geometric.data import Data
+
+    parts = dict(zip(names.split(), SPLIT, strict=True))
+    tensors = {name: torch.tensor(part) for name, part in parts.items()}
+    plain = {"edge_index": torch.tensor(PLAIN["edges"].T), "y": torch.tensor(PLAIN["node_labels"])}
+    objects = [Data(**plain, **given) for given in (parts, tensors, {"split_idx": tensors}, {"splits": [tensors] * 2})]
+    for data in (foreign(tmp_path, **PLAIN, **parts), *objects):
+        graph = load(data)
+        assert graph.splits.scheme == "given" and parts_of(graph, -1) == [[0, 1], [3], [2]]
+
+
+def test_several_splits_as_rows_of_node_numbers(tmp_path):
+    graph = load(foreign(tmp_path, **PLAIN, train_idx=[[0, 1], [2, 3]], val_idx=[[2], [0]], test_idx=[[3], [1]]))
+    assert [parts_of(graph, split) for split in range(2)] == [[[0, 1], [2], [3]], [[2, 3], [0], [1]]]
+
+
+@pytest.mark.parametrize(
+    ("test", "message"), [([4], "test_idx holds 4"), ([-1], "holds -1"), ([0], "more than one"), ([], "empty")]
+)
+def test_bad_node_numbers(tmp_path, test, message):
+    with pytest.raises(HetnbError, match=message):
+        load(foreign(tmp_path, **PLAIN, train_idx=[0], val_idx=[1], test_idx=test))

@@ -8,6 +8,7 @@ import sys
 import textwrap
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import resource
 from hetnb.data import parser
 from hetnb.data.conllu import conllu_graph, sample_graph
+from hetnb.data.load import load
 from hetnb.data.word_graph import text_graph, word_graph
 
 ROME = resource("sample", "rome.txt").read_text()
@@ -254,3 +256,32 @@ def test_a_real_treebank(real_data):
     graph = conllu_graph(path)
     assert list(graph.text) == [row[1] for row in rows if row[0].isdigit() and row[3] != "PUNCT"]
     assert graph.num_classes == 18 and components(graph) == 1
+
+
+def test_conllu_plus_with_its_own_order_of_columns(save):
+    rows = [line.split("\t") for line in TREEBANK.splitlines() if line[:1].isdigit()]
+    lines = ["\t".join(row[at] for at in (1, 7, 0, 6, 3)) for row in rows]
+    path = save("\n".join(["# global.columns = FORM DEPREL ID HEAD UPOS", *lines]), "bank.conllup")
+    assert identity(load(path)) == identity(conllu_graph(save(TREEBANK)))
+    with pytest.raises(HetnbError, match=r"line 1: global\.columns lacks HEAD"):
+        load(save("# global.columns = ID FORM PARSEME:MWE\n1\tRome\t*\n", "bank.conllup"))
+
+
+@pytest.mark.parametrize(
+    ("content", "name"), [("Łódź is a large city.", "text.txt"), (TREEBANK.replace("Rōma", "Łódź"), "bank.conllu")]
+)
+def test_another_code_page(save, content, name):
+    assert "Łódź" in load(save(content.encode("cp1250"), name), encoding="cp1250").text
+
+
+def test_japanese_is_parsed_in_pieces_that_its_tokeniser_takes(monkeypatch):
+    seen = []
+
+    def japanese(piece):
+        seen.append(piece)
+        return SimpleNamespace(sents=[])
+
+    japanese.lang = "ja"
+    monkeypatch.setattr(parser, "_load", lambda folder: japanese)
+    parser._parse(text := "𠮷野家で食べた。" * 9000, Path())
+    assert "".join(seen) == text and all(len(piece.encode()) <= 49_149 and piece.endswith("。") for piece in seen)

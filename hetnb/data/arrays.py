@@ -58,8 +58,8 @@ def _from_mask(name: str, value: Any, nodes: int, nodes_first: bool) -> np.ndarr
     return np.atleast_2d(mask.T if turned else mask).astype(bool)
 
 
-def _from_numbers(name: str, value: Any, nodes: int) -> np.ndarray:
-    rows = [np.ravel(row) for row in value] if np.size(value[0]) > 1 else [np.ravel(value)]
+def _from_numbers(name: str, value: Any, nodes: int, by_row: bool) -> np.ndarray:
+    rows = [np.ravel(row) for row in value] if by_row and np.ndim(value[0]) else [np.ravel(value)]
     masks = np.zeros((len(rows), nodes), dtype=bool)
     for mask, row in zip(masks, rows, strict=True):
         if len(stray := row[~np.isin(row, np.arange(nodes))]):
@@ -96,10 +96,11 @@ def given_splits(values: Mapping[str, Any], nodes: int, nodes_first: bool = Fals
                 ". Give all three parts, as masks or node numbers, or none to have splits drawn."
             )
     masked = any(is_mask(value, nodes) for _, value in parts.values())
+    by_row = any(np.size(value[0]) > 1 for _, value in parts.values())  # or else a column is just a vector
     rows = [
         _from_mask(name, value, nodes, nodes_first and not isinstance(value, list))
         if is_mask(value, nodes) or (masked and "mask" in name.lower())
-        else _from_numbers(name, value, nodes)
+        else _from_numbers(name, value, nodes, by_row)
         for name, value in (parts[part] for part in range(3))
     ]
     if len({len(mask) for mask in rows} - {1}) > 1:

@@ -14,6 +14,7 @@ import numpy as np
 import regex
 import scipy.sparse as sp
 
+from ..core.files import digest
 from ..core.graph import Graph, Matrix, dense
 
 # %% ../../nbs/data/13_leaks.ipynb #b6ca7de0
@@ -129,6 +130,7 @@ def _leaks(graph: Graph, nodes: np.ndarray) -> Iterator[str]:
 
 def leaks(graph: Graph) -> list[str]:
     "One sentence for each column, feature or word that nearly decides a class on its own."
-    nodes = np.random.default_rng(0).permutation(np.flatnonzero(graph.labels >= 0))
+    rng = np.random.default_rng(int(digest(graph.labels), 16))  # a plain seed may be the one that placed the labels
+    nodes = rng.permutation(np.flatnonzero(graph.labels >= 0))
     found = list(islice(_leaks(graph, nodes), MOST_LEAKS + 1)) if len(nodes) >= 2 * RARE else []
     return found[:MOST_LEAKS] + ["More columns or words nearly decide a class."] * (len(found) > MOST_LEAKS)
