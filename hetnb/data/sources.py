@@ -104,7 +104,7 @@ def platonov(stem: str) -> Source:
     "One of Platonov et al.'s files."
     return _npz_source("Platonov et al. 2023", _PLATONOV, stem)
 
-# %% ../../nbs/data/07_sources.ipynb #4c9772ad
+# %% ../../nbs/data/07_sources.ipynb #359f139f
 _GEOM_GCN = "https://raw.githubusercontent.com/graphdml-uiuc-jlu/geom-gcn/master"
 _LIM = "https://github.com/CUAI/Non-Homophily-Large-Scale/raw/master/data"
 _DRIVE = "https://drive.usercontent.google.com/download?id={}&confirm=t"
@@ -125,6 +125,7 @@ def _pyg_source(
     loader: str,
     subfolder: str = "",
     splits: str | None = "random",
+    finish: Callable[[Graph, Path], Graph] = lambda graph, folder: graph,
     **arguments: Any,
 ) -> Source:
     def read(folder: Path) -> Graph:
@@ -135,24 +136,29 @@ def _pyg_source(
             _stage(folder, raw, unzip=True)
             for nested in list(raw.glob("*.attr/*")):
                 nested.rename(raw / nested.name)
-            return from_pyg(getattr(torch_geometric.datasets, loader)(root, **arguments)[0], splits=splits)
+            data = getattr(torch_geometric.datasets, loader)(root, **arguments)[0]
+        return finish(from_pyg(data, splits=splits), folder)
 
     return Source(f"{credit}, through PyG", files, read)
+
+# %% ../../nbs/data/07_sources.ipynb #80d0728e
+def _refuse_old_cornell(graph: Graph, folder: Path) -> Graph:
+    if folder.name == "cornell" and graph.class_sizes.tolist() != [38, 16, 30, 82, 17]:
+        raise HetnbError(f"{folder} holds an old copy of Cornell, with Texas's labels. Delete it to download anew.")
+    return graph
+
+
+def _scale_rows(graph: Graph, folder: Path) -> Graph:
+    x = sp.csr_array(graph.features)
+    x.data /= np.repeat(x.sum(axis=1), np.diff(x.indptr))
+    return replace(graph, features=x)
 
 
 def webkb(name: str) -> Source:
     "Cornell, Texas or Wisconsin: one-directional arcs and the ten splits of Pei et al."
     files = _at(f"{_GEOM_GCN}/new_data/{name}", "out1_node_feature_label.txt", "out1_graph_edges.txt")
     files |= _at(f"{_GEOM_GCN}/splits", *(f"{name}_split_0.6_0.2_{split}.npz" for split in range(10)))
-    source = _pyg_source("Pei et al. 2020", files, "WebKB", name, splits=None, name=name)
-
-    def read(folder: Path) -> Graph:
-        graph = source.read(folder)
-        if name == "cornell" and graph.class_sizes.tolist() != [38, 16, 30, 82, 17]:
-            raise HetnbError(f"{folder} holds an old copy of Cornell, with Texas's labels. Delete it to download anew.")
-        return graph
-
-    return replace(source, read=read)
+    return _pyg_source("Pei et al. 2020", files, "WebKB", name, splits=None, finish=_refuse_old_cornell, name=name)
 
 
 def planetoid(name: str) -> Source:
@@ -163,19 +169,11 @@ def planetoid(name: str) -> Source:
 
 
 def shchur(loader: str, name: str, stem: str) -> Source:
-    "An Amazon or Coauthor graph, its rows scaled to sum to 1 as in the second paper."
+    "An Amazon or Coauthor graph."
     files = _at("https://github.com/shchur/gnn-benchmark/raw/master/data/npz", f"{stem}.npz")
-    source = _pyg_source("Shchur et al. 2018", files, loader, name, name=name)
+    return _pyg_source("Shchur et al. 2018", files, loader, name, finish=_scale_rows, name=name)
 
-    def read(folder: Path) -> Graph:
-        graph = source.read(folder)
-        x = sp.csr_array(graph.features)
-        x.data /= np.repeat(x.sum(axis=1), np.diff(x.indptr))
-        return replace(graph, features=x)
-
-    return replace(source, read=read)
-
-
+# %% ../../nbs/data/07_sources.ipynb #3d07cc74
 _FLICKR = {
     "adj_full.npz": "1crmsTbd1-2sEXsGwa2IKnIB7Zd3TmUsy",
     "feats.npy": "1join-XdvX3anJU_MLVtick7MgeAQiWIZ",
@@ -204,7 +202,7 @@ BLOG_CATALOG = _pyg_source(
 )
 GENIUS = _pyg_source("Lim et al. 2021", {"data.mat": f"{_LIM}/genius.mat"}, "LINKXDataset", "genius", name="genius")
 
-
+# %% ../../nbs/data/07_sources.ipynb #92743954
 def _read_arxiv(folder: Path) -> Graph:
     try:
         from ogb.nodeproppred import NodePropPredDataset
