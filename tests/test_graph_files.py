@@ -120,6 +120,15 @@ def test_gml_as_published(tmp_path, name, content, encoding):
     assert graph.columns is None
 
 
+def test_gml_numbers_as_igraph_writes_them(tmp_path):
+    values = ["1e-05", "NaN", "-2E+3", "1.5e-01"]
+    nodes = "".join(f'node [ id {at} label "a 1e5 {at}" y {at % 2} h {value} ]\n' for at, value in enumerate(values))
+    (tmp_path / "herb.gml").write_text(f"graph [\n{nodes} edge [ source 0 target 1 ] ]")
+    graph = load(tmp_path / "herb.gml")
+    np.testing.assert_allclose(graph.columns["h"], [1e-05, np.nan, -2000, 0.15])
+    assert list(graph.columns) == ["h"] and graph.node_ids[0] == "a 1e5 0"
+
+
 def test_d3_links_count_the_nodes(tmp_path):
     nodes = [{"name": name, "group": at % 2} for at, name in enumerate("abc")]
     (tmp_path / "d3.json").write_text(json.dumps({"nodes": nodes, "links": [{"source": 2, "target": 0}]}))

@@ -16,14 +16,14 @@ from typing import Any
 
 from ..core.errors import HetnbError
 from ..core.graph import Graph
-from ..core.text import open_bytes, read_text
+from ..core.text import open_bytes, open_text
 
 # %% ../../nbs/data/15_graph_files.ipynb #1e87719c
 _SIGNATURES = {
     "MATLAB": rb"\AMATLAB \d\.\d MAT-file",
     "GraphML": rb"\A\W*<.*<graphml\b|\A\W*<graphml\b",
     "GEXF": rb"\A\W*<.*<gexf\b|\A\W*<gexf\b",
-    "GML": rb"(?m)^\W{0,9}graph\s*\[\s*\w+\s",
+    "GML": rb"(?m)^\W{0,9}graph\s*\[.*\bnode\s*\[",
     "node-link JSON": rb'\A\W*\{.*"(nodes|links|edges)"\s*:\s*\[',
 }
 _SUFFIXES = {".mat": "MATLAB", ".graphml": "GraphML", ".graphmlz": "GraphML", ".gexf": "GEXF", ".gml": "GML"}
@@ -68,7 +68,7 @@ def _from_records(nodes: list[Node], edges: list[Edge], directed: bool, where: s
         raise HetnbError(f"{where}: two nodes have the id {twice[0]!r}. Give each its own.")
     table = _frame([row for _, row in nodes], {id or "id": [ids[key] for key, _ in nodes]})
     chosen = "label" in re.findall(r"\w+", str(list(options.values())))
-    if "label" in table and not chosen and table["label"].dropna().astype(str).nunique() > max(5, 0.9 * len(table)):
+    if "label" in table and not chosen and table["label"].dropna().astype(str).nunique() > max(2, 0.9 * len(table)):
         table = table.rename(columns={"label": "display name"})
     ends = {end: [ids.get(edge[at], str(edge[at])) for edge in edges] for at, end in enumerate(("source", "target"))}
     links = _frame([row for _, _, row in edges], ends)
@@ -82,15 +82,28 @@ def networkx_graph(network: Any, where: str = "The networkx graph", name: str = 
     nodes = [(key, defaults | row) for key, row in network.nodes(data=True)]
     return _from_records(nodes, list(network.edges(data=True)), network.is_directed(), where, name, **options)
 
-# %% ../../nbs/data/15_graph_files.ipynb #71d9a3a6
+# %% ../../nbs/data/15_graph_files.ipynb #76e07d17
+def _text(path: Path, encoding: str | None) -> str:
+    with open_text(path, encoding) as file:
+        return file.read().lstrip("\ufeff")
+
+
+def _strict_gml(text: str) -> str:
+    def respell(match: re.Match[str]) -> str:
+        return f"{match[1]}.0" if match[1] else (match[2] or "").upper() or match[0]
+
+    text = re.sub(r'"[^"]*"|((?<=\s)[-+]?\d+)(?=[eE][-+]?\d)|(?<=[\s-])(NaN|Inf)(?=\s*[\]\n])', respell, text)
+    return re.sub(r"(?m)^\s*graph\s*\[", r"\g<0> multigraph 1 ", text, count=1)
+
+
 def _xml(path: Path, encoding: str | None) -> Any:
     "XML declares its encoding, so the parser gets the bytes unless the user knows better."
     if encoding:
-        return io.StringIO(read_text(path, encoding))
+        return io.StringIO(_text(path, encoding))
     with open_bytes(path) as file:
         return io.BytesIO(file.read())
 
-
+# %% ../../nbs/data/15_graph_files.ipynb #71d9a3a6
 def _read_network(path: Path, kind: str, encoding: str | None, label_is_class: bool) -> Any:
     import networkx as nx
 
@@ -106,8 +119,7 @@ def _read_network(path: Path, kind: str, encoding: str | None, label_is_class: b
             if row.get("label") is None or (row["label"] == key and uses[key] == 1):
                 row.pop("label", None)
         return network
-    text = re.sub(r"(?m)^\s*graph\s*\[", r"\g<0> multigraph 1 ", read_text(path, encoding), count=1)
-    network = nx.parse_gml(text, label=None)
+    network = nx.parse_gml(_strict_gml(_text(path, encoding)), label=None)
     names = {key: str(row["label"]) for key, row in network.nodes(data=True) if "label" in row}
     if label_is_class or len(set(names.values())) < len(network):
         return network
@@ -121,7 +133,7 @@ def _key(value: Any) -> Any:
 
 
 def _read_node_link(path: Path, encoding: str | None) -> tuple[list[Node], list[Edge], bool]:
-    content = json.loads(read_text(path, encoding))
+    content = json.loads(_text(path, encoding))
     links = content["links" if "links" in content else "edges"]
     edges = [(_key(row.pop("source")), _key(row.pop("target")), row) for row in links]
     rows = content["nodes"]
