@@ -84,7 +84,7 @@ def test_mistakes_are_caught_by_the_recipe(graph, features, cause):
 
 
 def test_defaults_and_labels():
-    assert default_features(WORDS) == ["bert_static", "bert"] and default_features(BARE) == ["native"]
+    assert default_features(WORDS) == ["bert_static", "bert"] and default_features(BARE) == ["none"]
     assert default_features(DOCUMENTS) == ["tfidf", "minilm", "native"]
     assert feature_label("/a/b/x.npy@noise=0.50@pca=4") == "x.npy@pca=4@noise=0.5"
     assert feature_label("hf:org/model") == "hf:org/model" and feature_label("pkg.module:f") == "pkg.module:f"
@@ -96,6 +96,7 @@ def test_a_hub_model_is_pinned_on_first_use_and_missing_ones_are_named(monkeypat
     def offline(_):
         raise ConnectionError("no route")
 
+    monkeypatch.setattr(registry, "load_tokenizer", offline)
     monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(hub, "get_hf_file_metadata", lambda _: SimpleNamespace(commit_hash="a" * 40))
     assert recipe(WORDS, "hf:lab/model")["model_revision"] == "a" * 40

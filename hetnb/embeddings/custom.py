@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['PADDING', 'MASK', 'UNKNOWN', 'FIRST_WORD', 'WIDTH', 'POSITIONS', 'VOCABULARY', 'MaskedLanguageModel',
-           'train_language_model', 'custom_features']
+           'train_language_model', 'fit_custom', 'apply_custom', 'custom_features']
 
 # %% ../../nbs/embeddings/06_custom.ipynb #3d029f82
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from torch.nn import functional
 
 from ..core.device import choose_device
 from ..core.graph import Graph
-from .batches import batches, mean_states, pad, windows
+from .batches import Window, batches, mean_states, pad, windows
 from .texts import node_words, passages, progress
 
 # %% ../../nbs/embeddings/06_custom.ipynb #f77fc5bd
@@ -71,16 +72,37 @@ def train_language_model(model: MaskedLanguageModel, sentences: Sequence[np.ndar
         schedule.step()
     return losses
 
-# %% ../../nbs/embeddings/06_custom.ipynb #031d5542
+# %% ../../nbs/embeddings/06_custom.ipynb #ef43ca83
+def _windows(graph: Graph, vocabulary: Sequence[str]) -> list[Window]:
+    ids = {word: at for at, word in enumerate(vocabulary, start=FIRST_WORD)}
+    pieces = [[ids.get(word, UNKNOWN) for word in row] or [UNKNOWN] for row in node_words(graph)]
+    return list(windows(pieces, passages(graph), POSITIONS))
+
+
+def fit_custom(graph: Graph, device: str | None = None) -> dict[str, Any]:
+    "The vocabulary and the trained weights, the same on every call. The caller's random state is left as it was."
+    counts, chosen = Counter(word for row in node_words(graph) for word in row), choose_device(device)
+    vocabulary = [word for word, _ in counts.most_common(VOCABULARY)]
+    gpus = [chosen] if chosen.type == "cuda" else []  # reading a GPU's random state would claim memory on it
+    with torch.random.fork_rng(gpus, device_type="cuda"), torch.enable_grad():
+        torch.default_generator.manual_seed(0)
+        for gpu in gpus:
+            torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(0).get_state(), gpu)
+        model = MaskedLanguageModel(FIRST_WORD + len(vocabulary)).to(chosen)
+        train_language_model(model, [part.pieces for part in _windows(graph, vocabulary)])
+    del model.guess
+    return {"vocabulary": vocabulary} | {name: weight.cpu().numpy() for name, weight in model.state_dict().items()}
+
+
+def apply_custom(graph: Graph, state: dict[str, Any], device: str | None = None) -> np.ndarray:
+    "(nodes, 256): the states that a trained model gives the graph's text."
+    with torch.random.fork_rng([], device_type="cuda"):
+        model = MaskedLanguageModel(FIRST_WORD + len(state["vocabulary"]))
+    del model.guess
+    model.load_state_dict({name: torch.tensor(state[name]) for name in model.state_dict()})
+    return mean_states(model.to(choose_device(device)).eval(), _windows(graph, state["vocabulary"]), graph.num_nodes)
+
+
 def custom_features(graph: Graph, device: str | None = None) -> np.ndarray:
-    "(nodes, 256), the same on every call; the caller's random state is left as it was."
-    words = node_words(graph)
-    commonest = Counter(word for row in words for word in row).most_common(VOCABULARY)
-    ids = {word: at for at, (word, _) in enumerate(commonest, start=FIRST_WORD)}
-    pieces = [[ids.get(word, UNKNOWN) for word in row] or [UNKNOWN] for row in words]
-    parts = list(windows(pieces, passages(graph), POSITIONS))
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())), torch.enable_grad():
-        torch.manual_seed(0)
-        model = MaskedLanguageModel(FIRST_WORD + len(ids)).to(choose_device(device))
-        train_language_model(model, [part.pieces for part in parts])
-    return mean_states(model.eval(), parts, graph.num_nodes)
+    "(nodes, 256), trained on the text of all nodes."
+    return apply_custom(graph, fit_custom(graph, device), device)

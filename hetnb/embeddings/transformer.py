@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['quiet_loading', 'load_transformer', 'check_layer', 'tokenize', 'static_features', 'use_onednn', 'contextual_features']
+__all__ = ['quiet_loading', 'load_tokenizer', 'load_transformer', 'check_layer', 'loses_spaces', 'tokenize', 'static_features',
+           'use_onednn', 'contextual_features']
 
 # %% ../../nbs/embeddings/03_transformer.ipynb #793f20b4
 from collections.abc import Iterator, Sequence
@@ -45,16 +46,22 @@ def quiet_loading() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def load_tokenizer(source: Source, needs: str = "tokenizer.json") -> Any:
+    "The model's tokeniser, with no network if the file `needs` is at hand."
+    from transformers import AutoTokenizer
+
+    with fetching(source.location), quiet_loading():
+        return AutoTokenizer.from_pretrained(source.location, add_prefix_space=True, **source.load_options([needs]))
+
+
 def load_transformer(source: Source) -> tuple[Any, Any]:
     "The tokeniser and the float32 model, without its pooler. Of an encoder and a decoder, the encoder."
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel
 
-    options = source.load_options()
+    tokenizer = load_tokenizer(source, "model.safetensors")  # first, so weights at hand mean that it is, too
     with fetching(source.location), quiet_loading():
-        # The tokeniser comes first: weights at hand then mean that it is, too.
-        tokenizer = AutoTokenizer.from_pretrained(source.location, add_prefix_space=True, **options)
         model, report = AutoModel.from_pretrained(
-            source.location, use_safetensors=True, output_loading_info=True, **options
+            source.location, use_safetensors=True, output_loading_info=True, **source.load_options()
         )
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise HetnbError(f"{source.location} lacks {len(missing)} weights, such as {missing[0]}. Save it again.")
@@ -74,10 +81,18 @@ def check_layer(source: Source, layer: int) -> None:
     if layer > depth:
         raise HetnbError(f"{source.location} has no layer {layer}. Choose from 0 (its embeddings) to {depth}.")
 
-# %% ../../nbs/embeddings/03_transformer.ipynb #cd09e6a0
-def tokenize(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
+# %% ../../nbs/embeddings/03_transformer.ipynb #18fb117f
+def loses_spaces(tokenizer: Any) -> bool:
+    "Whether words that are tokenised one by one lack the spaces that they have in a sentence."
+    both, first, bare, spaced = tokenizer(["the cat", "the", "cat", " cat"], add_special_tokens=False)["input_ids"]
+    return both != first + bare and spaced != bare
+
+
+def tokenize(tokenizer: Any, texts: Sequence[str], are_words: bool = True) -> list[list[int]]:
     "The ids of each text's pieces: at least one."
     unique, inverse = distinct(texts)
+    if are_words and loses_spaces(tokenizer):
+        unique = [f" {word}" for word in unique]
     ids = tokenizer(unique, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
     unknown = [tokenizer.unk_token_id or 0]
     return [ids[at] or unknown for at in inverse]
@@ -87,7 +102,7 @@ def static_features(graph: Graph, source: Source) -> np.ndarray:
     "(nodes, width): the mean input embedding of each node's pieces."
     tokenizer, model = load_transformer(source)
     table = model.get_input_embeddings().weight.detach().numpy()  # (vocabulary, width)
-    pieces = tokenize(tokenizer, node_texts(graph))
+    pieces = tokenize(tokenizer, node_texts(graph), graph.sentence_ids is not None)
     sizes = np.array([len(ids) for ids in pieces])
     shares = np.repeat(1 / sizes, sizes).astype(np.float32)
     mean = sp.csr_array((shares, list(chain(*pieces)), np.r_[0, sizes.cumsum()]), shape=(len(pieces), len(table)))
@@ -139,7 +154,7 @@ def contextual_features(
     limit = _window_limit(tokenizer, model) - len(before) - len(after)
     parts = [
         Window(np.array([*before, *ids, *after]), np.pad(owners, (len(before), len(after)), constant_values=-1))
-        for ids, owners in windows(tokenize(tokenizer, texts), groups, limit)
+        for ids, owners in windows(tokenize(tokenizer, texts, graph.sentence_ids is not None), groups, limit)
     ]
 
     def read(rows: Sequence[np.ndarray]) -> torch.Tensor:
