@@ -1,23 +1,31 @@
-"""Time contextual encoding against a float32 loop over single sentences.
+"""Time contextual encoding against a float32 loop over single sentences, or `table` against a ColumnTransformer.
 
 python -m benchmarks.encoding roman_empire             # the full-size figure
 python -m benchmarks.encoding sample --sentences 20    # a quick look
+python -m benchmarks.encoding --table --repeats 1      # a long table and a wide one
 """
 
 import argparse
 import platform
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import torch
+from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 from transformers import AutoModel, AutoTokenizer
 
 from hetnb.core.cpu import prefers_onednn
 from hetnb.core.graph import Graph, make_graph
 from hetnb.data.load import load
+from hetnb.embeddings.encode import feature_matrix
 from hetnb.embeddings.sources import BERT, Source, model_source
 from hetnb.embeddings.texts import node_texts, passages
 from hetnb.embeddings.transformer import contextual_features, load_transformer, quiet_loading, tokenize, use_onednn
@@ -65,13 +73,45 @@ def floor(graph: Graph, source: Source) -> Callable[[], None]:
     return run
 
 
+def made_up_table(rows: int, numbers: int, categories: int) -> pd.DataFrame:
+    """Heavy-tailed numbers, of which every fourth has gaps, and categories of 20 levels."""
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 3, (rows, numbers))
+    x[::10, ::4] = np.nan
+    levels = [f"level {at}" for at in range(20)]
+    words = {f"kind{at}": pd.Categorical.from_codes(rng.integers(20, size=rows), levels) for at in range(categories)}
+    return pd.concat([pd.DataFrame(x).add_prefix("amount"), pd.DataFrame(words)], axis=1)
+
+
+def cpu_seconds(method: Callable[[], object], repeats: int) -> float:
+    return statistics.median(timeit.repeat(method, timer=time.process_time, number=1, repeat=repeats))
+
+
+def time_tables(repeats: int) -> None:
+    scale = QuantileTransformer(n_quantiles=200, output_distribution="normal")
+    one_hot = OneHotEncoder(min_frequency=5, max_categories=129, handle_unknown="infrequent_if_exist")
+    numbers = make_pipeline(scale, SimpleImputer(strategy="median", add_indicator=True))
+    peer = ColumnTransformer([("numbers", numbers, make_column_selector(dtype_include="number"))], remainder=one_hot)
+    print("| Rows | Columns | ColumnTransformer, CPU seconds | hetnb | Speed-up |\n|--:|--:|--:|--:|--:|")
+    for shape in (1_000_000, 12, 3), (200, 8_000, 0):
+        frame = made_up_table(*shape)
+        graph = make_graph([], np.arange(len(frame)) % 2, columns=frame)
+        theirs = cpu_seconds(partial(peer.fit_transform, frame), repeats)
+        ours = cpu_seconds(partial(feature_matrix, graph, "table"), repeats)
+        print(f"| {len(frame):,} | {frame.shape[1]:,} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="?", default="sample", help="a word graph's name or file")
     parser.add_argument("--model", default=BERT)
     parser.add_argument("--sentences", type=int, help="use only the first so many")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--table", action="store_true", help="time the features `table` instead")
     args = parser.parse_args()
+    if args.table:
+        time_tables(args.repeats)
+        return
 
     graph, source = first_sentences(load(args.data), args.sentences), model_source(args.model)
     methods: dict[str, Callable[[], np.ndarray | None]] = {

@@ -153,9 +153,20 @@ def test_neither_part_of_a_join_drowns_the_other():
     graph = table([f"volume {at % 7} of book {at}" for at in range(400)], a=NORMAL, b=NORMAL**2)
     x = feature_matrix(graph, "table+tfidf")
     assert sp.issparse(x) and x.dtype == np.float32
-    variances = x.toarray().var(axis=0)
-    assert variances[:2].sum() == pytest.approx(variances[2:].sum(), rel=1e-3)
+    assert abs(x[:, :2]).sum() == pytest.approx(abs(x[:, 2:]).sum(), rel=1e-3)
     assert encode(graph, "table+tfidf@pca=5").shape[1] == 7 and encode(graph, "table@pca=1+none").shape[1] == 2
+
+
+@pytest.mark.parametrize("informative", ["columns", "vectors"])
+def test_a_network_hears_the_informative_part_of_a_join(tmp_path, informative):
+    rng, labels = np.random.default_rng(0), np.arange(600) % 2
+    columns = rng.normal(size=(600, 2)) + 2.5 * labels[:, None] * (informative == "columns")
+    vectors = rng.normal(size=(600, 384)) + 0.4 * labels[:, None] * (informative == "vectors")
+    scale = 1000 if informative == "columns" else 0.001  # the noise is the louder
+    graph = replace(table(a=columns[:, 0], b=columns[:, 1]), features=(scale * vectors).astype(np.float32))
+    with warnings.catch_warnings(action="ignore"):
+        runs = hetnb.run_grid(graph, "table+native", "mlp", preset="quick", splits=1, results=tmp_path)
+    assert runs.macro_f1.item() > 0.92
 
 
 def test_a_plus_in_a_number_or_a_files_name_is_no_join(tmp_path):

@@ -61,7 +61,7 @@ def _check_text(graph: Graph, words: bool) -> None:
         raise HetnbError(f"The encoder was fitted on {kinds[words]}, and {graph.name} has {kinds[not words]}.")
     warn_of_empty_texts(graph)
 
-
+# %% ../../nbs/embeddings/13_fitted.ipynb #e7f5c841
 def _encode(part: Part, graph: Graph, device: str | None) -> Matrix:
     "The part's first step, from a graph to a matrix."
     method, state = part.steps[0]
@@ -226,7 +226,7 @@ ENCODER_FORMAT = 1
 def _save(encoder: FittedEncoder, folder: Path) -> None:
     from safetensors.numpy import save
 
-    arrays, parts = {}, []
+    arrays, parts = dict[str, np.ndarray](), []
     for at, part in enumerate(encoder.parts):
         steps = []
         for method, state in part.steps:

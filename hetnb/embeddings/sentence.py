@@ -52,7 +52,7 @@ def load_sentence_model(source: Source, device: str | None = None) -> Any:
         _check_modules(source)
         return SentenceTransformer(source.location, device=chosen, model_kwargs=weights, **options).float()
 
-
+# %% ../../nbs/embeddings/05_sentence.ipynb #c8eebccd
 def is_half_precision(source: Source) -> bool:
     "Whether the model's transformer is stored in 16 bits."
     from safetensors import safe_open

@@ -35,7 +35,7 @@ def content_hash(path: Path) -> str:
     except OSError as error:
         raise HetnbError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
-# %% ../../nbs/embeddings/00_sources.ipynb #648ab9e1
+# %% ../../nbs/embeddings/00_sources.ipynb #201ed5cc
 BERT = "google-bert/bert-base-uncased"
 ROBERTA = "FacebookAI/roberta-base"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -80,7 +80,7 @@ def _commit(repository: str, filename: str) -> str:
         write_text(pin, commit)
     return commit
 
-
+# %% ../../nbs/embeddings/00_sources.ipynb #4575a3ad
 @dataclass(frozen=True)
 class Source:
     "Weights, on huggingface.co or on disk."
@@ -117,7 +117,7 @@ class Source:
         at_hand = all(isinstance(copy, str) for copy in copies)
         return {"trust_remote_code": False, "local_files_only": at_hand, "revision": self.revision}
 
-
+# %% ../../nbs/embeddings/00_sources.ipynb #194d497a
 def hub_source(repository: str, filename: str = "config.json") -> Source:
     "A repository that holds `filename`, at its pinned commit."
     return Source(repository, _commit(repository, filename))

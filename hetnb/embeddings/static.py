@@ -94,7 +94,7 @@ def _read_table(path: Path, wanted: set[str]) -> tuple[dict[str, np.ndarray], in
         warn(f"{path} holds {found:,} of the {promised:,} vectors that its first line promises.")
     return table, width
 
-
+# %% ../../nbs/embeddings/04_static.ipynb #21cebe8a
 def _table_vectors(path: Path, texts: Sequence[str], are_words: bool) -> np.ndarray:
     words = [[text] if are_words else split_words(text) for text in texts]
     table, width = _read_table(path, {form for row in words for word in row for form in (word, word.lower())})

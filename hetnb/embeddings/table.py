@@ -49,7 +49,8 @@ def _embedded(numbers: dict[str, pd.Series]) -> set[str]:
     for (_, bracket), names in groups.items():
         if not bracket and len(names) < 16:
             continue
-        x = np.ma.masked_invalid([as_numbers(numbers[name].iloc[:10_000], "number") for name in names])
+        step = 1 + len(numbers[names[0]]) * len(names) // 2**22  # some millions of values are enough
+        x = np.ma.masked_invalid([as_numbers(numbers[name].iloc[::step], "number") for name in names])
         spreads = x.std(axis=1)
         alike = x.min() < 0 and 1e-3 < spreads.max() <= 10 * spreads.min()
         if (bracket or alike) and np.hypot(spreads, x.mean(axis=1)).max() <= LARGEST_SCALE:
@@ -118,7 +119,7 @@ def _dense_part(columns: dict[str, pd.Series], state: dict[str, Any], nodes: int
     def read(name: str) -> np.ndarray:
         return as_numbers(columns[name], kinds[name])
 
-    scores = {}
+    scores: dict[str, np.ndarray] = {}
     for start in range(0, len(state["ranked"]), step := max(1, 2**22 // nodes)):  # a few at a time, to bound the memory
         names = state["ranked"][some := slice(start, start + step)]
         block = np.array([read(name) for name in names]).T

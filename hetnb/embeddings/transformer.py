@@ -29,7 +29,7 @@ from .texts import distinct, node_texts, passages
 if TYPE_CHECKING:
     import torch
 
-# %% ../../nbs/embeddings/03_transformer.ipynb #d1b16b59
+# %% ../../nbs/embeddings/03_transformer.ipynb #b7da0f94
 @contextmanager
 def quiet_loading() -> Iterator[None]:
     "Hold back transformers' report of unused weights, and its progress bar."
@@ -45,7 +45,7 @@ def quiet_loading() -> Iterator[None]:
         if bars:
             logging.enable_progress_bar()
 
-
+# %% ../../nbs/embeddings/03_transformer.ipynb #d1b16b59
 def load_tokenizer(source: Source, needs: str = "tokenizer.json") -> Any:
     "The model's tokeniser, with no network if the file `needs` is at hand."
     from transformers import AutoTokenizer
