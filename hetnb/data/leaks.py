@@ -98,7 +98,7 @@ def _describe(name: str, values: list[Any], scores: np.ndarray, labels: np.ndarr
         return f"{name} is the label in another coding ({listed}), in all {len(labels):,} labelled nodes."
     for value, label, score in _marks(({value} for value in values), labels)[:1]:
         return _sentence(f"{name}, by being {'blank' if value is None else repr(value)},", classes[label], score)
-    return _sentence(name, classes[scores.argmax()], scores.max())
+    return _sentence(name, classes[int(scores.argmax())], scores.max())
 
 # %% ../../nbs/data/13_leaks.ipynb #45d95e42
 MOST_LEAKS = 20
