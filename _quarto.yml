@@ -47,6 +47,8 @@ website:
           - { section: Models, contents: "models/*" }
           - { section: Training, contents: "training/*" }
           - { section: Grid, contents: "grid/*" }
+          - { section: Study, contents: "study/*" }
+          - { section: Predictor, contents: "predictor/*" }
           - { section: Homophily, contents: "homophily/*" }
           - { section: Statistics, contents: "stats/*" }
           - { section: Report, contents: "report/*" }

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GAResearchDataset', 'Graph', 'HetnbError', 'HetnbWarning', 'best_cells', 'build_model', 'csbm3h', 'encode', 'gains',
            'interactions', 'load', 'measure', 'paired_tests', 'rank_stability', 'read_runs', 'run_grid', 'run_study',
-           'save_npz', 'structural_by_class', 'summarise', 'write_report']
+           'save_npz', 'structural_by_class', 'summarise', 'write_report', 'Predictor', 'fit', 'load_predictor']
 
 # %% ../nbs/api.ipynb #9343f9d8
 from importlib import import_module, metadata
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from hetnb.grid.store import read_runs
     from hetnb.homophily.measure import measure, structural_by_class
     from hetnb.models.registry import build_model
+    from hetnb.predictor.fit import fit
+    from hetnb.predictor.predictor import Predictor, load_predictor
     from hetnb.stats.comparisons import best_cells, paired_tests
     from hetnb.stats.gains import gains
     from hetnb.stats.interactions import interactions
@@ -46,6 +48,8 @@ _NAMES = {
     "grid.store": "read_runs",
     "homophily.measure": "measure structural_by_class",
     "models.registry": "build_model",
+    "predictor.fit": "fit",
+    "predictor.predictor": "Predictor load_predictor",
     "stats.comparisons": "best_cells paired_tests",
     "stats.gains": "gains",
     "stats.interactions": "interactions",
@@ -58,6 +62,7 @@ _all_ = [
     "GAResearchDataset", "Graph", "HetnbError", "HetnbWarning", "best_cells", "build_model", "csbm3h", "encode",
     "gains", "interactions", "load", "measure", "paired_tests", "rank_stability", "read_runs", "run_grid",
     "run_study", "save_npz", "structural_by_class", "summarise", "write_report",
+    "Predictor", "fit", "load_predictor",
 ]  # fmt: skip
 
 # %% ../nbs/api.ipynb #8c552d12

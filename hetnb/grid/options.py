@@ -120,6 +120,7 @@ class Overrides:
     directed: Annotated[Flag, "pass messages along the arcs as given"]
     metric: Annotated[str, Reader(_score), "validation score that picks the epoch"]
     class_weight: Annotated[str, _one_of("none", "balanced", true="balanced", false="none"), "none or balanced"]
+    threshold: Annotated[Flag, "with two classes, choose the threshold on validation"]
 
 
 @dataclass(frozen=True)

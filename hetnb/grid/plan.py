@@ -32,7 +32,10 @@ from ..training.train import check_memory, learner_of
 
 # %% ../../nbs/grid/07_plan.ipynb #a85df514
 def _choose_splits(graph: Graph, options: Options) -> tuple[Graph, tuple[int, ...]]:
-    extensible = options.preset == "trihom" or graph.splits.scheme != "given"
+    extensible = options.preset == "trihom" or graph.splits.scheme in ("random", "stratified")
+    inductive = options.inductive or graph.splits.inductive
+    if inductive and options.preset == "trihom":
+        raise HetnbError("The preset trihom draws its own splits and is not inductive. Choose another preset.")
     usual = 5 if options.preset == "quick" else DRAWN_SPLITS
     chosen = options.split or tuple(range(options.splits or (usual if extensible else min(usual, len(graph.splits)))))
     needed = max(max(chosen) + 1, DRAWN_SPLITS)
@@ -45,7 +48,7 @@ def _choose_splits(graph: Graph, options: Options) -> tuple[Graph, tuple[int, ..
                 f"{max(chosen)}. Ask for fewer, or repeat the runs with several seeds."
             )
         graph = replace(graph, splits=draw_splits(graph.labels, graph.splits.scheme, needed))
-    return graph, chosen
+    return replace(graph, splits=replace(graph.splits, inductive=True)) if inductive else graph, chosen
 
 
 def _check_labels(graph: Graph, splits: Iterable[int], metric: str) -> None:
@@ -88,6 +91,10 @@ def _match_capacity(graph: Graph, source: Any, model: ModelSpec, own: Settings, 
 # %% ../../nbs/grid/07_plan.ipynb #1d53f776
 def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tuple[Plan, Inputs]:
     "Check every name and setting, and lay out the grid. `features=None` takes the graph's usual ones."
+    if "no_label" in graph.provenance:
+        raise HetnbError(graph.provenance["no_label"])
+    if options.trials and options.preset not in ("fair", "study"):
+        raise HetnbError(f"trials belongs to the preset fair, not {options.preset}. Set preset fair, or leave it out.")
     found = [(source, find_model(source)) for source in model_list(model)]
     models = _labelled("models", ((spec.label, source, spec.code_hash) for source, spec in found))
     sources = default_features(graph) if features is None else as_list("features", features)
@@ -108,8 +115,12 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
             if options.control and not change:
                 settings = _match_capacity(graph, source, declared, settings, options)
             spec = RunSpec(*data, label, features_hash, name, declared.code_hash, settings, *experiment)
-            cells.append(Cell(replace(spec, seed=options.seed[0]), trials))
-    _check_labels(graph, {*splits, 0} if cells[0].trials else splits, cells[0].template.settings.metric)
+            each = trials and options.tune_on == "each" and options.preset != "study"
+            cells += [
+                Cell(replace(spec, seed=options.seed[0]), trials, split) for split in (splits if each else [None])
+            ]
+    on_first = [0] if options.tune_on != "each" and cells[0].trials else []
+    _check_labels(graph, {*splits, *on_first}, cells[0].template.settings.metric)
     return Plan(tuple(cells), splits, options.seed), inputs
 
 # %% ../../nbs/grid/07_plan.ipynb #08115644

@@ -28,8 +28,9 @@ def _preset_settings(graph: Graph, preset: str) -> Settings:
         sizes = Settings(layers=2, hidden=128, heads=8, lr=1e-3, dropout=0.2, weight_decay=1e-3)
         return replace(sizes, epochs=1000, patience=40, metric=metric, optimiser="adam", standardise=True)
     # BatchNorm's running statistics lag at first, and validation can worsen for 20 epochs while a model learns.
-    epochs, patience = (120, 30) if preset == "quick" else (600, 50)
-    return Settings(3, 64, 4, lr=0.02, dropout=0.2, epochs=epochs, patience=patience, watch_loss=True)
+    epochs, patience = {"quick": (120, 30), "study": (1000, 50)}.get(preset, (600, 50))
+    sizes = Settings(3, 64, 4, lr=0.02, dropout=0.2, epochs=epochs, patience=patience, watch_loss=True)
+    return replace(sizes, threshold=preset == "study" and graph.num_classes == 2)
 
 
 def _model_settings(graph: Graph, features: str, model: ModelSpec, preset: str) -> Settings:
@@ -52,21 +53,22 @@ FAIR_TRIALS = 16
 Axes = dict[str, tuple[Any, ...]]
 
 
-def _fair_points(base: Settings, model: ModelSpec, chosen: Axes, count: int) -> list[dict[str, Any]]:
+def _fair_points(base: Settings, model: ModelSpec, chosen: Axes, count: int, study: bool) -> list[dict[str, Any]]:
     from scipy.stats import qmc
 
     # Every shared setting keeps its dimension, so that lacking one does not move the points of the others.
     axes: Axes = dict.fromkeys(USUAL_SPACE, (None,)) | {"heads": (base.heads if "heads" in model.shared else None,)}
     axes |= model.search_space | chosen
     first = {name: value for name, value in model.first_trial.items() if name not in chosen or value in chosen[name]}
-    points = [{name: values[0] for name, values in chosen.items()} | first] if first else []
+    points = [{name: values[0] for name, values in chosen.items()} | first] if first or study else []
     for place in qmc.Sobol(len(axes), rng=0).random_base2((64 * count).bit_length()):
         point = {name: values[int(u * len(values))] for (name, values), u in zip(axes.items(), place, strict=True)}
         point = {name: value for name, value in point.items() if axes[name] != (None,) or name in model.options}
         if len(points) < count and point not in points:
             points.append(point)
     if model.per_head and "hidden" not in model.given:
-        return [point | {"hidden": max(1, point["hidden"] // point["heads"])} for point in points]
+        for point in (point for point in points if "hidden" in point):
+            point["hidden"] = max(1, point["hidden"] // point.get("heads", base.heads))
     return points
 
 
@@ -92,8 +94,8 @@ def cell_settings(
     if options.preset == "search":
         axes = search_axes(graph, model.name) | axes
         points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    elif options.preset == "fair":
-        points = _fair_points(base, model, axes, options.trials or FAIR_TRIALS)
+    elif options.preset in ("fair", "study"):
+        points = _fair_points(base, model, axes, options.trials or FAIR_TRIALS, options.preset == "study")
     else:
         for name in (name for name, values in (overrides | axes).items() if len(values) > 1):
             raise HetnbError(
@@ -103,7 +105,7 @@ def cell_settings(
             base = replace(base, **{name: values[0] for name, values in overrides.items()})
         base, points = configure(model, base, {name: values[0] for name, values in axes.items()}), []
     base = base if "heads" in model.shared else replace(base, heads=1)
-    tuning = replace(base, **(TUNING | fixed))
+    tuning = base if options.preset == "study" else replace(base, **(TUNING | fixed))
     return base, tuple(dict.fromkeys(configure(model, tuning, point) for point in points))
 
 
@@ -111,7 +113,11 @@ def variant_of(graph: Graph, options: Options) -> str:
     "The overrides and control, as text. One that repeats what the preset gives every model changes nothing."
     given = options.overrides | {"control": options.control, "trials": options.trials}
     plain = _preset_settings(graph, options.preset)
-    usual = {"trials": FAIR_TRIALS, "class_weight": "none", "metric": plain.metric}
+    usual = {"trials": FAIR_TRIALS, "class_weight": "none", "metric": plain.metric, "threshold": plain.threshold}
+    if options.preset in ("search", "fair") and options.tune_on == "each":
+        given["tune_on"] = "each"
+    elif options.preset == "study":  # more trials continue the same sequence
+        del given["trials"]
     if options.preset not in ("search", "fair"):
         usual |= {"epochs": plain.epochs, "patience": plain.patience}
     changed = {name: value for name, value in given.items() if value is not None and value != usual.get(name)}

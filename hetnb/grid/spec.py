@@ -63,10 +63,11 @@ Rows = Mapping[str, Mapping[str, Any]]  # by key
 class Cell:
     template: RunSpec  # a final run
     trials: tuple[Settings, ...] = ()
+    split: int | None = None  # the one split that it tunes and runs on. Otherwise it tunes on split 0, for all
 
     @cached_property
     def tuning(self) -> list[RunSpec]:
-        return [replace(self.template, settings=trial, stage="tune", split=0) for trial in self.trials]
+        return [replace(self.template, settings=trial, stage="tune", split=self.split or 0) for trial in self.trials]
 
     def final_settings(self, done: Rows, failed: Rows) -> Settings | None:
         "`None` while the search has no winner. The first trial wins a tie."
@@ -91,26 +92,34 @@ class Plan:
     @property
     def size(self) -> int:
         "The number of runs."
-        return sum(len(cell.trials) + len(self.splits) * len(self.seeds) for cell in self.cells)
+        return sum(len(cell.trials) + len(self.places(cell)) for cell in self.cells)
+
+    def places(self, cell: Cell) -> list[tuple[int, int]]:
+        "The split and seed of each of the cell's final runs."
+        return [(split, seed) for split in self.splits if cell.split in (None, split) for seed in self.seeds]
 
     def specs(self, done: Rows, failed: Rows) -> list[RunSpec]:
         "Every run that is known so far: all trials, and the final runs of the cells that have their settings."
-        settled = [(cell.template, cell.final_settings(done, failed)) for cell in self.cells]
+        settled = [(cell, cell.final_settings(done, failed)) for cell in self.cells]
         return [trial for cell in self.cells for trial in cell.tuning] + [
-            replace(template, settings=settings, split=split, seed=seed)
+            replace(cell.template, settings=settings, split=split, seed=seed)
             for split in self.splits
             for seed in self.seeds
-            for template, settings in settled
-            if settings is not None
+            for cell, settings in settled
+            if settings is not None and cell.split in (None, split)
         ]
 
     def to_json(self) -> dict[str, Any]:
         cells = [{"template": c.template.to_json(), "trials": [t.chosen for t in c.trials]} for c in self.cells]
+        cells = [
+            its | ({} if c.split is None else {"split": c.split}) for c, its in zip(self.cells, cells, strict=True)
+        ]
         return {"cells": cells, "splits": self.splits, "seeds": self.seeds}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Plan:
         cells = (
-            Cell(RunSpec.from_json(c["template"]), tuple(Settings(**t) for t in c["trials"])) for c in stored["cells"]
+            Cell(RunSpec.from_json(c["template"]), tuple(Settings(**t) for t in c["trials"]), c.get("split"))
+            for c in stored["cells"]
         )
         return cls(tuple(cells), tuple(stored["splits"]), tuple(stored["seeds"]))

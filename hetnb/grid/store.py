@@ -23,7 +23,7 @@ import pandas as pd
 
 from ..core.errors import HetnbError, warn
 from ..core.files import NewerFormatError, atomic_write, check_format, digest, write_text
-from ..core.run_table import COLUMNS, EXPERIMENT, as_runs, read_runs_csv
+from ..core.run_table import COLUMNS, EXPERIMENT, as_runs, choose_trials, read_runs_csv
 from .spec import Plan, RunSpec
 from ..models.settings import Settings
 
@@ -220,16 +220,16 @@ class Store(_Arrays):
                 self.arrays(key)
 
 # %% ../../nbs/grid/04_store.ipynb #5b8f4fee
-class Predictions(Mapping[str, tuple[np.ndarray, np.ndarray]]):
-    "Each final run's true and guessed test labels, read on demand."
+class Predictions(Mapping[str, tuple[np.ndarray, ...]]):
+    "Each final run's true and guessed test labels and, for two classes, its margins, read on demand."
 
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    def __getitem__(self, key: str) -> tuple[np.ndarray, np.ndarray]:
+    def __getitem__(self, key: str) -> tuple[np.ndarray, ...]:
         if (arrays := self.store.arrays(key)) is None:
             raise KeyError(key)
-        return arrays["truth"], arrays["guess"]
+        return tuple(arrays[name] for name in ("truth", "guess", "margin") if name in arrays)
 
     def __iter__(self) -> Iterator[str]:
         return (path.stem for path in sorted(self.store.folder.glob("arrays/*.npz")))
@@ -242,7 +242,7 @@ def table_of(rows: Iterable[Mapping[str, Any]], store: Store) -> pd.DataFrame:
     "Rows as the table of runs. `attrs['results']` says where their arrays are."
     rows = list(rows)
     layouts = dict.fromkeys(map(tuple, rows))  # a few, however many rows there are
-    table = as_runs(pd.DataFrame(rows, columns=list(dict.fromkeys(chain(COLUMNS, *layouts)))))
+    table = choose_trials(as_runs(pd.DataFrame(rows, columns=list(dict.fromkeys(chain(COLUMNS, *layouts))))))
     table.attrs["results"] = str(store.folder)
     return table
 

@@ -55,6 +55,7 @@ class Learner(ABC):
 
     spec: ModelSpec
     kind: ClassVar[str]  # its name in the table of runs
+    saves: ClassVar[bool] = True  # its fitted models can be saved
 
     @abstractmethod
     def fit(self, problem: Problem, split: int, settings: Settings, seed: int, tick: Callable[[], object]) -> Fitted:

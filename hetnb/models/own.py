@@ -79,7 +79,7 @@ class FittedClassifier(Fitted):
 
 
 class Classifier(Learner):
-    kind = "sklearn"
+    kind, saves = "sklearn", False
 
     def fit(self, problem: Problem, split: int, settings: Settings, seed: int, tick: Callable[[], object]) -> Fitted:
         from sklearn.utils.class_weight import compute_sample_weight
@@ -125,7 +125,7 @@ def own_spec(source: Any) -> ModelSpec:
     traits = {key: getattr(core, key) for key in ("uses_graph", "directed", "serves_new_nodes") if hasattr(core, key)}
     if hasattr(core, "get_params") and hasattr(core, "fit"):
         build = _classifier_builder(name, source)
-        traits |= {"learner": Classifier, "shared": (), "uses_graph": False, "serves_new_nodes": False}
+        traits |= {"learner": Classifier, "shared": (), "uses_graph": False}
     elif callable(source):
         build, traits["shared"] = _module_builder(name, source)
     else:

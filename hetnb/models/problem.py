@@ -77,6 +77,7 @@ class Problem:
     device: Any = "cpu"
     scaling: np.ndarray | None = None  # to standardise by; by default, that of `features`
     read_raw: Callable[[], Raw] | None = None  # by default, the raw features are the features
+    encode: Callable[[Graph], Matrix] | None = None  # for features that read the edges, and so differ on a subgraph
     cache: dict[Any, Any] = field(default_factory=dict, init=False)  # what learners derive from it, for the next run
 
     def __post_init__(self) -> None:
@@ -109,6 +110,20 @@ class Problem:
         return np.where(self.graph.splits.train[split], self.graph.labels, -1)
 
     def stages(self, split: int) -> tuple[Stage, Stage]:
-        labels, (train, val, _) = self.graph.labels, self.graph.splits.nodes(split)
-        known = self.known(split)
-        return Stage(self, train, labels[train], known), Stage(self, val, labels[val], known)
+        return _stage(self, split, 0), _stage(self, split, 1)
+
+# %% ../../nbs/models/06_problem.ipynb #72bc0e45
+def _within(problem: Problem, nodes: np.ndarray) -> Problem:
+    graph = problem.graph.subgraph(nodes)
+    features = problem.encode(graph) if problem.encode else problem.features[nodes]
+    raw = None if problem.encode else lambda: problem.raw._replace(x=problem.raw.x[nodes])
+    return replace(problem, graph=graph, features=features, read_raw=raw)
+
+
+def _stage(problem: Problem, split: int, part: int) -> Stage:
+    if (visible := problem.graph.visible(split)) is not None:
+        if ("stage", split, part) not in problem.cache:
+            problem.cache["stage", split, part] = _within(problem, visible[part])
+        problem = problem.cache["stage", split, part]
+    rows = problem.graph.splits.nodes(split)[part]
+    return Stage(problem, rows, problem.graph.labels[rows], problem.known(split))

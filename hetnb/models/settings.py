@@ -30,6 +30,7 @@ class Settings:
     optimiser: str = "adamw"  # or "adam"
     standardise: bool = False  # give each column of the features mean 0 and variance 1
     watch_loss: bool = False  # a lower validation loss also restarts patience
+    threshold: bool = False  # with two classes, choose the threshold on validation
     options: tuple[tuple[str, Any], ...] = ()  # the model's own that are not at their defaults, sorted by name
 
     def __post_init__(self) -> None:
