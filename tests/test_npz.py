@@ -155,6 +155,9 @@ def test_typed_columns_and_a_split_in_time_are_kept(tmp_path):
     pd.testing.assert_frame_equal(copy.columns, columns, check_exact=True)
     assert (copy.columns_hash, copy.splits.hash, copy.splits.scheme) == (graph.columns_hash, splits.hash, "time")
     assert copy.splits.inductive and copy.splits.periods.tolist() == [0, 1, 2, 2]
+    save_npz(graph, tmp_path / "g.npz", np.eye(4))
+    built = read_npz(tmp_path / "g.npz")
+    assert built.provenance["built_features"] and built.columns_hash == graph.columns_hash
 
 
 def test_columns_listed_by_role_become_records(tmp_path):

@@ -53,10 +53,9 @@ def save_npz(graph: Graph, path: str | Path, features: Any = None) -> None:
     about = {key: getattr(graph, key) for key in _DESCRIPTION}
     about |= {"format": NPZ_FORMAT, "scheme": graph.splits.scheme, "sparse": sp.issparse(x)}
     about["inductive"] = graph.splits.inductive
-    if features is not None:  # these describe the features that were replaced
-        about["provenance"] = {
-            key: value for key, value in graph.provenance.items() if key not in ("native", "no_native")
-        }
+    if features is not None:  # "native" and "no_native" describe the features that these replace
+        kept = {key: value for key, value in graph.provenance.items() if key not in ("native", "no_native")}
+        about["provenance"] = kept | ({} if graph.columns is None else {"built_features": True})
     arrays: dict[str, Any] = {"node_labels": graph.labels, "edges": graph.arcs, "hetnb": pack_json(about)}
     arrays |= dict(zip(_MASKS, graph.splits.masks, strict=True))
     columns = None if graph.columns is None else _pack_columns(graph.columns)
