@@ -26,7 +26,7 @@ from hetnb.grid.queue import ask, live_tasks
 from hetnb.grid.spec import RunSpec
 from hetnb.grid.status import read_status
 from hetnb.grid.store import Store
-from hetnb.grid.task import STALLS, Slot, Staged, Task
+from hetnb.grid.task import STALLS, Slot, Staged, Task, on_this_node
 from hetnb.grid.workers import Pool
 from hetnb.models.settings import Settings
 
@@ -95,6 +95,55 @@ def test_every_option_is_a_flag_and_the_notebook_has_the_defaults():
 def test_gpus_mean_cuda_and_float32_whatever_the_launcher_has(gpus):
     options = read_launch(slurm=True, **gpus).options
     assert (options.device, options.precision) == ("cuda", "float32")
+
+
+@pytest.mark.parametrize(
+    ("sbatch", "gpus"),
+    [
+        *[(f"gres={gres}", 4) for gres in ("gpu:4,ssd:1", "ssd:9,gpu:a100:4", "gpu:a100:3,gpu:v100:1", "gres/gpu:4")],
+        *[(f"{name}=4", 4) for name in ("gpus", "gpus-per-node", "gpus-per-task")],
+        *[(f"tres-per-task={tres}", 4) for tres in ("gres/gpu=4", "cpu=2,gres/gpu:a100=4", "gres/gpu:4", "gres:gpu:4")],
+        *[(sbatch, 1) for sbatch in ("gres=gpu", "gres=gpu:a100", "gres=gpu:1g.5gb", "gres=shard:8", "gpus=a100:1")],
+        *[
+            (sbatch, 0)
+            for sbatch in ("gres=gpu:0", "gres=gpumem:20G", "gpus-per-node=0", "constraint=gpu", "gres=none")
+        ],
+    ],
+)
+def test_gpus_are_counted_however_they_are_asked_for(sbatch, gpus):
+    launch = read_launch(slurm=True, sbatch=sbatch)
+    assert (launch.options.device, launch.options.workers) == (("cuda", gpus) if gpus else ("cpu", 1))
+    text = launcher.script(launch.slurm, launch.options.workers, Store("store"), 1, [])
+    assert f"--cpus-per-task={max(gpus, 1)}" in text and text.count("--gres") == sbatch.startswith("gres")
+
+
+@pytest.mark.parametrize(
+    ("device", "environment", "expected"),
+    [
+        ("cuda", {"SLURM_GPUS_ON_NODE": "4"}, ("cuda", 4)),
+        ("cuda", {"SLURM_GPUS_ON_NODE": "1"}, ("cuda", 2)),
+        ("cuda", {"SLURM_JOB_GPUS": "1,2,5"}, ("cuda", 3)),
+        ("auto", {"SLURM_GPUS_ON_NODE": "4"}, ("auto", 4)),  # a site's default
+        ("auto", {"CUDA_VISIBLE_DEVICES": "0,1,2"}, ("cpu", 2)),  # the login shell's, and not the job's
+        ("cuda:1", {"SLURM_GPUS_ON_NODE": "4"}, ("cuda:1", 2)),
+        ("cpu", {"SLURM_GPUS_ON_NODE": "4"}, ("cpu", 2)),
+    ],
+)
+def test_a_task_counts_the_gpus_that_its_job_has(device, environment, expected, monkeypatch):
+    monkeypatch.setattr(os, "environ", environment)
+    staged = on_this_node(Staged(Path(), {}, b"", [], device, 2, 2))
+    assert (staged.device, staged.workers) == expected
+
+
+def test_slurms_commands_are_not_shown_what_would_hide_a_job(monkeypatch):
+    for name in ("SQUEUE_PARTITION", "SQUEUE_STATES", "SCONTROL_FEDERATION", "SLURM_CLUSTERS", "SLURM_CONF"):
+        monkeypatch.setenv(name, "shown")
+    assert [line for line in ask("env").splitlines() if line.endswith("=shown")] == ["SLURM_CONF=shown"]
+
+
+def test_a_time_that_yaml_may_have_made_is_pointed_out():
+    with pytest.warns(HetnbWarning, match="14400 is taken as minutes, 10.0 days"):
+        assert read_launch(slurm=True, time=14400).slurm.time == 14400
 
 
 @pytest.fixture
@@ -273,6 +322,20 @@ def test_a_node_with_another_protocol_says_so_and_stops(cluster, monkeypatch):
     monkeypatch.setattr("hetnb.grid.plan.RunSpec", partial(RunSpec, protocol=99))
     with pytest.warns(HetnbWarning, match="3 of 3 runs failed(?s:.*)The plan has protocol revision 99"):
         assert run("store", slurm=True, wait=True).empty
+
+
+@pytest.mark.slurm
+def test_the_users_filters_do_not_get_a_job_submitted_twice(cluster, monkeypatch):
+    jobs = run("store", slurm=True, sbatch="hold").attrs["jobs"]
+    with monkeypatch.context() as users:
+        for name, value in {"SQUEUE_STATES": "RUNNING", "SQUEUE_PARTITION": "other", "SQUEUE_NAMES": "x"}.items():
+            users.setenv(name, value)
+        assert not subprocess.check_output(["squeue", "--noheader"])
+        users.setenv("SLURM_CLUSTERS", "other")
+        with pytest.warns(HetnbWarning) as warned:
+            assert run("store", slurm=True, sbatch="hold").attrs["jobs"] == jobs
+        assert any("SLURM_CLUSTERS=other is ignored" in str(warning.message) for warning in warned)
+        assert read_status("store").queue.startswith("1 task(s) queued")
 
 
 @pytest.mark.slurm

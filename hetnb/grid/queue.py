@@ -6,6 +6,7 @@
 __all__ = ['ask', 'array_limit', 'listed_tasks', 'live_tasks', 'job_ids']
 
 # %% ../../nbs/grid/11_queue.ipynb #f61d4901
+import os
 import re
 import subprocess
 from collections.abc import Iterable, Mapping
@@ -16,8 +17,10 @@ from .store import Store
 # %% ../../nbs/grid/11_queue.ipynb #5baa364f
 def ask(*command: str) -> str:
     "What a Slurm command prints."
+    hidden = ("SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
     try:
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120)
+        result = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace", timeout=120)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise HetnbError(f"Cannot run {command[0]}: {error}. Use a login node of the Slurm cluster.") from error
     if result.returncode:

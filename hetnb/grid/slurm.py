@@ -58,7 +58,7 @@ def _parameters(slurm: Slurm, workers: int, after: list[str]) -> dict[str, Any]:
         "job-name": "hetnb",
         "partition": slurm.partition,
         "account": slurm.account,
-        "gres": slurm.gpu_count and f"gpu:{slurm.gpus}",
+        "gres": slurm.gres,
         "mem": slurm.memory and f"{slurm.memory}M",
         "cpus-per-task": None if "cpus-per-gpu" in slurm.sbatch else cpus,
         "ntasks": 1,
@@ -85,7 +85,7 @@ def script(slurm: Slurm, workers: int, store: Store, tasks: int, after: list[str
     count = tasks if tasks > 1 else None
     return _make_sbatch_string(command, folder, map_count=count, **_parameters(slurm, workers, after))
 
-# %% ../../nbs/grid/13_slurm.ipynb #3e02091b
+# %% ../../nbs/grid/13_slurm.ipynb #9fda2dfd
 def _stage(slots: list[Slot], inputs: Inputs, store: Store, options: Options, slurm: Slurm) -> Staged:
     files = {}
     for label, spec in {slot.spec.features: slot.spec for slot in slots}.items():
@@ -93,7 +93,8 @@ def _stage(slots: list[Slot], inputs: Inputs, store: Store, options: Options, sl
         files[label] = _jobs_folder(store) / "inputs" / f"{name}.npz"
         save_npz(inputs.graph, files[label], inputs.matrix(spec))
     models, paths = pack(inputs.portable_models()), [os.path.abspath(path) for path in sys.path]
-    return Staged(store.folder, files, models, paths, options.device, options.workers, slurm.cpus or options.workers)
+    device = "auto" if slurm.any_device and not slurm.uses_gpu else options.device
+    return Staged(store.folder, files, models, paths, device, options.workers, slurm.cpus or options.workers)
 
 
 @contextmanager
@@ -121,7 +122,7 @@ def _submit_array(tasks: list[list[Slot]], staged: Staged, slurm: Slurm, store: 
     print(f"Submitted job {job}: {sum(map(len, tasks))} runs in {len(tasks)} task(s){follows}.", file=sys.stderr)
     return job
 
-
+# %% ../../nbs/grid/13_slurm.ipynb #3e02091b
 def _queued(store: Store) -> dict[str, str]:
     "The live task of each run that has one, by name. Jobs that have ended are forgotten."
     jobs, live = store.jobs(), live_tasks(store)
@@ -138,6 +139,8 @@ def submit(plan: Plan, inputs: Inputs, store: Store, options: Options, slurm: Sl
     _jobs_folder(store)
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise HetnbError("Slurm's sbatch and srun are not on the PATH. Use a login node, or leave slurm out.")
+    if clusters := os.environ.get("SLURM_CLUSTERS"):
+        warn(f"SLURM_CLUSTERS={clusters} is ignored: jobs go to this login node's cluster. Unset it to follow them.")
     queued = _queued(store)
     if held := [queued[slot.name] for slot in now + later if slot.name in queued]:
         warn(f"{len(held)} runs are already in Slurm's queue (job {', '.join(job_ids(held))}), and are left to it.")
@@ -161,7 +164,7 @@ def submit(plan: Plan, inputs: Inputs, store: Store, options: Options, slurm: Sl
         jobs += new
     return jobs
 
-
+# %% ../../nbs/grid/13_slurm.ipynb #c8f55c3f
 def wait_for(jobs: list[str], store: Store) -> None:
     "Return when `jobs` have left the queue, asking less and less often. A busy controller may miss a few answers."
     pause, misses = 1.0, 0

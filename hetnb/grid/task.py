@@ -6,10 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['STALLS', 'Slot', 'open_slots', 'Staged', 'Task']
+__all__ = ['STALLS', 'Slot', 'open_slots', 'Staged', 'on_this_node', 'Task']
 
 # %% ../../nbs/grid/12_task.ipynb #e2000d1e
 import multiprocessing.resource_tracker
+import os
 import pickle
 import signal
 import sys
@@ -86,7 +87,15 @@ class Staged:
         graph = replace(read_npz(next(iter(self.files.values()))), features=None)
         return Inputs(graph, {}, pickle.loads(self.models), self.device, dict(self.files))
 
-# %% ../../nbs/grid/12_task.ipynb #b1a93649
+# %% ../../nbs/grid/12_task.ipynb #0f15fce4
+def on_this_node(staged: Staged) -> Staged:
+    "`staged`, with the device and the workers that suit the job's GPUs."
+    listed = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")  # before Slurm 21.08
+    gpus = int(os.environ.get("SLURM_GPUS_ON_NODE") or (listed.count(",") + 1 if listed else 0))
+    device = "cpu" if staged.device == "auto" and not gpus else staged.device
+    return replace(staged, device=device, workers=max(staged.workers, gpus if device in ("auto", "cuda") else 0))
+
+# %% ../../nbs/grid/12_task.ipynb #6a413074
 STALLS = 3
 _WARNING = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
 
@@ -99,6 +108,14 @@ def _start_trackers() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [_WARNING])
 
 
+def _still_to_do(slots: list[Slot], store: Store) -> Iterator[tuple[RunSpec, Slot]]:
+    for slot in slots:
+        if (spec := slot.resolve(store)) is None:
+            print(f"Left for a rerun, since some of its trials have no result: {slot.spec}")
+        elif spec.key not in store.done([spec.key]):
+            yield spec, slot
+
+# %% ../../nbs/grid/12_task.ipynb #b1a93649
 @dataclass
 class Task:
     staged: Staged
@@ -106,9 +123,10 @@ class Task:
     stalls: int = 0  # time-outs in a row with no run ended
 
     def __call__(self) -> None:
-        store, staged = Store(self.staged.folder), self.staged
+        store, staged = Store(self.staged.folder), on_this_node(self.staged)
+        print(f"{staged.workers} worker(s), device {staged.device}", flush=True)
         self._pool = Pool(staged.workers, staged.threads, staged.load, store, isolate=True)
-        self._left = dict(self._specs(store))
+        self._left = dict(_still_to_do(self.slots, store))
         self._excused = False  # from counting this start as a stall
         signal.signal(signal.SIGTERM, self._terminated)
         _start_trackers()
@@ -125,13 +143,6 @@ class Task:
             if isinstance(error, HetnbError):
                 sys.exit(f"error: {error}")
             raise
-
-    def _specs(self, store: Store) -> Iterator[tuple[RunSpec, Slot]]:
-        for slot in self.slots:
-            if (spec := slot.resolve(store)) is None:
-                print(f"Left for a rerun, since some of its trials have no result: {slot.spec}")
-            elif spec.key not in store.done([spec.key]):
-                yield spec, slot
 
     def _terminated(self, *_: Any) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
