@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from .commands import COMMANDS, DATA_FLAGS
 from ..core.errors import HetnbError, unknown_name
-from ..grid.options import Options, Overrides, Slurm, Switches, declared
+from ..grid.options import Options, Overrides, Slurm, Switches, declared, divide_time
 
 # %% ../../nbs/cli/00_arguments.ipynb #19a436eb
 _FEATURES = "encoder, such as bert, tfidf, native or x.npy"
@@ -25,12 +25,13 @@ class _Parser(argparse.ArgumentParser):
         raise HetnbError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
-def _add_data(parser: argparse.ArgumentParser) -> None:
+def _add_data(parser: argparse.ArgumentParser, slurm_time: str) -> None:
     parser.add_argument("data", nargs="?", metavar="DATA", help="a name from `hetnb datasets`, a file or a folder")
     add = parser.add_argument_group("reading the data").add_argument
     for name, text in DATA_FLAGS.items():
         add(f"--{name}", help=text, type=int if name == "core" else str)
     add("--split", action="append", help="column of train, val and test; as numbers, which splits to use")
+    add("--time", action="append", help="column of times, for a split in time order" + slurm_time)
 
 # %% ../../nbs/cli/00_arguments.ipynb #fbfaa979
 _UNUSUAL: dict[str, dict[str, Any]] = {
@@ -44,7 +45,7 @@ def _add_options(parser: argparse.ArgumentParser, title: str, *groups: type) -> 
     add = parser.add_argument_group(title).add_argument
     for name, hint in declared(*groups).items():
         how = _UNUSUAL.get(name, {"action": "store_true"} if hint.__origin__ is bool else {})
-        if name != "split":  # it is among the data's flags
+        if name not in ("split", "time"):  # they are among the data's flags
             spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
             add(*spellings, default=None, help=hint.__metadata__[-1], **how)
 
@@ -70,8 +71,13 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         for command in commands.split():
             parsers[command].add_argument(*names, **how)
 
-    for command in ("info", "build", "homophily", "run", "study"):
-        _add_data(parsers[command])
+    flag("predict", "folder", metavar="STUDY_OR_MODEL", help="a study's folder, or a saved model's")
+    slurm_time = f"; with --slurm, also the {declared(Slurm)['time'].__metadata__[-1]}"
+    for command in ("info", "build", "homophily", "run", "study", "predict"):
+        _add_data(parsers[command], slurm_time if command == "run" else "")
+    flag("predict", "-o", "--output", required=True, metavar="FILE.csv")
+    flag("predict", "--model", help="file.py:Class, if the model is your own")
+    flag("predict", "--features", help="file.py:function, if the encoder is your own")
     flag("build", "-o", "--output", required=True, metavar="FILE.npz")
     flag("build", "--features", help=f"{_FEATURES}, to save with it")
     flag("homophily", "--features", help=f"{_FEATURES} (default: the graph's own, if it has any)")
@@ -85,15 +91,17 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     flag("report", "--metric", help="score to analyse (default: the one that the runs were selected on)")
     flag("report study", "-o", "--output", required=True, metavar="DIR")
     flag("study", "--margin", type=float, default=0.01, help="least gain from the graph that matters (default: 0.01)")
-    flag("notebooks", "folder", metavar="DIR")
-    _add_grid(parsers["study"], "six; mlp is always added", "runs, in the output folder")
+    flag("notebooks example", "folder", metavar="DIR")
+    _add_grid(
+        parsers["study"], "trees, label propagation and networks, as the time allows", "runs, in the output folder"
+    )
     _add_grid(parsers["run"], "all", "results/runs")
     _add_options(parsers["run"], "where it runs; all but --dry-run go with --slurm", Switches, Slurm)
     return root, parsers
 
 # %% ../../nbs/cli/00_arguments.ipynb #67100f98
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    "The arguments, with `--split` divided into `split` and `split_column`."
+    "The arguments, with `--split` and `--time` divided into the option and its `_column`."
     root, commands = _parsers()
     if argv and not argv[0].startswith("-") and argv[0] not in commands:
         raise unknown_name("command", argv[0], commands)
@@ -105,9 +113,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if extra and extra[0].startswith("-"):
         flags = dict.fromkeys(re.findall(r"--[\w-]+", commands[args.command].format_usage()))
         raise unknown_name("flag", extra[0].partition("=")[0], flags)
+    if extra and getattr(args, "data", "") is None:  # predict MODEL -o FILE DATA
+        args.data = extra.pop(0)
     if extra:
         raise HetnbError(f"Unexpected argument {extra[0]!r}. Write a list with commas and no spaces.")
     values = getattr(args, "split", None) or []
-    numbers = [v for v in values if re.fullmatch(r"[-\d, ]+", v) and args.command not in ("info", "build")]
+    numbers = [v for v in values if re.fullmatch(r"[-\d, ]+", v) and args.command in ("homophily", "run", "study")]
     args.split, args.split_column = ",".join(numbers) or None, ",".join(v for v in values if v not in numbers) or None
+    args.time, args.time_column = divide_time(getattr(args, "time", None), getattr(args, "slurm", None))
     return args

@@ -15,7 +15,7 @@ from typing import Any
 
 from .arguments import parse
 from .commands import COMMANDS
-from ..core.errors import HetnbError, HetnbWarning
+from ..core.errors import HetnbError, HetnbWarning, out_of_memory
 
 # %% ../../nbs/cli/02_main.ipynb #130587b7
 def _dispatch(argv: Sequence[str]) -> int:
@@ -44,6 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (HetnbError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 2
+    except (MemoryError, RuntimeError) as error:
+        if not out_of_memory(error):
+            raise
+        remedy = "Use fewer workers, narrower features or a smaller model, or a machine with more."
+        print("error: Out of memory.", remedy, *str(error).splitlines()[:1], file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("\nStopped. Finished runs are stored, and the same command goes on from them.", file=sys.stderr)

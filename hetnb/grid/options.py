@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['T', 'Several', 'Real', 'Whole', 'Count', 'Flag', 'PRESETS', 'CONTROLS', 'OPTIONS', 'Reader', 'as_list', 'Overrides',
-           'Options', 'declared', 'read_options', 'Slurm', 'Switches', 'Launch', 'read_launch']
+           'Options', 'declared', 'read_options', 'Slurm', 'Switches', 'Launch', 'read_launch', 'divide_time']
 
 # %% ../../nbs/grid/00_options.ipynb #10b5e5e5
 import math
@@ -41,7 +41,7 @@ def as_list(name: str, value: Any) -> list[Any]:
         raise HetnbError(f"{name} is empty. Give at least one value, or leave it out.")
     return items
 
-
+# %% ../../nbs/grid/00_options.ipynb #79df474a
 def _number(name: str, value: Any) -> float:
     with suppress(TypeError, ValueError, OverflowError):
         if not isinstance(value, bool) and math.isfinite(number := float(value)):  # so that 1e3 is whole
@@ -103,9 +103,11 @@ Whole = Annotated[int, Reader(_number)]
 Count = Annotated[Whole, Ge(1)]
 Flag = Annotated[bool, Reader(lambda _, value: str(value).strip())]
 
-# %% ../../nbs/grid/00_options.ipynb #3e1027e4
+# %% ../../nbs/grid/00_options.ipynb #c70d01bd
 PRESETS = ("quick", "published", "search", "fair", "trihom")
 CONTROLS = ("depth_width_matched", "parameter_matched", "rewired", "chain")
+
+_WEIGHTED = dict.fromkeys(("true", "yes", "on"), "balanced") | dict.fromkeys(("false", "no", "off"), "none")
 
 
 class Overrides:
@@ -119,7 +121,7 @@ class Overrides:
     patience: Annotated[Count, "epochs without improvement before a run stops"]
     directed: Annotated[Flag, "pass messages along the arcs as given"]
     metric: Annotated[str, Reader(_score), "validation score that picks the epoch"]
-    class_weight: Annotated[str, _one_of("none", "balanced", true="balanced", false="none"), "none or balanced"]
+    class_weight: Annotated[str, _one_of("none", "balanced", **_WEIGHTED), "none or balanced"]
     threshold: Annotated[Flag, "with two classes, choose the threshold on validation"]
 
 
@@ -242,6 +244,21 @@ def _sbatch(_: str, value: Any) -> dict[str, Any]:
         options[name] = given is True or _LINE.read(f"sbatch's --{name}", given)
     return options
 
+
+def _gpus_asked(name: str, value: str) -> int:
+    "Such as 4 for gres=gpu:a100:4,ssd:1, gpus-per-node=4 or tres-per-task=gres/gpu=4."
+    if name.startswith("gpus"):
+        value = ",".join(f"gpu:{item}" for item in value.split(","))
+    elif name != "gres" and not name.startswith("tres-per-"):
+        return 0
+    count = 0
+    for item in value.split(","):
+        kind, *rest = re.split("[:=]", re.sub("^gres[/:]", "", item))
+        if kind == "gpu":
+            count += int(rest[-1]) if rest and rest[-1].isdecimal() else 1
+        count += kind in ("shard", "mps")  # a part of one
+    return count
+
 # %% ../../nbs/grid/00_options.ipynb #53a0e93b
 @dataclass(frozen=True)
 class Slurm:  # memory is kept in megabytes, and time in minutes
@@ -256,15 +273,20 @@ class Slurm:  # memory is kept in megabytes, and time in minutes
     array_size: Annotated[Count, "most tasks in an array (default: 500, or the cluster's limit if lower)"] = 500
     sbatch: Annotated[dict, Reader(_sbatch), "other sbatch options, such as 'qos=long'"] = field(default_factory=dict)
     wait: Annotated[Flag, "stay until the jobs end"] = False
+    any_device: bool = field(default=False, compare=False)  # the node chooses, by the GPUs that Slurm gave the job
+
+    @property
+    def gres(self) -> str | None:
+        return f"gpu:{self.gpus}" if self.gpus.strip("0") else None
 
     @property
     def gpu_count(self) -> int:
-        return int(self.gpus.split(":")[-1])
+        "The GPUs that a task asks for, by any option."
+        return max(_gpus_asked(name, str(value)) for name, value in ({"gres": self.gres} | self.sbatch).items())
 
     @property
     def uses_gpu(self) -> bool:
-        passed = any(name.startswith("gpus") for name in self.sbatch) or "gpu" in str(self.sbatch.get("gres"))
-        return self.gpu_count > 0 or passed
+        return self.gpu_count > 0
 
 
 class Switches:
@@ -289,7 +311,7 @@ def _for_nodes(options: Options, slurm: Slurm) -> Options:
         raise HetnbError(f"On Slurm, device {device} {remedy}.")
     if options.time_limit:
         raise HetnbError("time_limit does not go with slurm, whose jobs wait in a queue. Set time, each task's limit.")
-    if slurm.gpu_count and "gres" in slurm.sbatch:
+    if slurm.gres and "gres" in slurm.sbatch:
         raise HetnbError("gpus sets sbatch's --gres. Leave gpus out, and list the GPUs there, as in gres=gpu:1,ssd:1.")
     precision = "float32" if options.precision == "auto" else options.precision
     return replace(options, device=device, precision=precision, workers=max(options.workers, slurm.gpu_count))
@@ -299,7 +321,18 @@ def read_launch(**given: Any) -> Launch:
     "`read_options`, with the options that say where the grid runs."
     options, switches, cluster = read_options(Switches, Slurm, **given), _read(given, Switches), _read(given, Slurm)
     if switches.pop("slurm", False):
-        return Launch(_for_nodes(options, slurm := Slurm(**cluster)), slurm, **switches)
+        slurm = Slurm(**cluster, any_device=options.device == "auto")
+        return Launch(_for_nodes(options, slurm), slurm, **switches)
     for name in (name for name, value in cluster.items() if value):
         raise HetnbError(f"{name} is an option of Slurm. Set slurm too, or leave it out.")
     return Launch(options, **switches)
+
+# %% ../../nbs/grid/00_options.ipynb #28526813
+def divide_time(time: Any, slurm: Any) -> tuple[Any, str | None]:
+    "Slurm's time and the column, of the one or two values in `time`."
+    on_slurm = _read({"slurm": slurm}, Switches).get("slurm") if slurm and time is not None else False
+    values = [] if time is None else as_list("time", time)
+    limits = [v for v in values if on_slurm and re.fullmatch(r"[\d.:-]+ ?(|s|m|min|h|d)", str(v).strip().lower())]
+    if len(columns := [str(value) for value in values if value not in limits]) > 1:
+        raise HetnbError(f"time takes one column and, with slurm, one duration, not {' and '.join(columns)}.")
+    return limits[-1] if limits else None, columns[0] if columns else None
