@@ -11,7 +11,7 @@ __all__ = ['GAResearchDataset', 'Graph', 'HetnbError', 'HetnbWarning', 'best_cel
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
-# %% ../nbs/api.ipynb #af9d8483
+# %% ../nbs/api.ipynb #410cf1cc
 if TYPE_CHECKING:
     from hetnb.core.errors import HetnbError, HetnbWarning
     from hetnb.core.graph import Graph
@@ -27,14 +27,11 @@ if TYPE_CHECKING:
     from hetnb.models.registry import build_model
     from hetnb.predictor.fit import fit
     from hetnb.predictor.predictor import Predictor, load_predictor
-    from hetnb.stats.comparisons import best_cells, paired_tests
-    from hetnb.stats.gains import gains
-    from hetnb.stats.interactions import interactions
-    from hetnb.stats.ranks import rank_stability
+    from hetnb.workflows.analyses import best_cells, gains, interactions, paired_tests, rank_stability
     from hetnb.workflows.report import write_report
     from hetnb.workflows.study import run_study
 
-# %% ../nbs/api.ipynb #e096066d
+# %% ../nbs/api.ipynb #eb55a95b
 _NAMES = {
     "core.errors": "HetnbError HetnbWarning",
     "core.graph": "Graph",
@@ -50,10 +47,7 @@ _NAMES = {
     "models.registry": "build_model",
     "predictor.fit": "fit",
     "predictor.predictor": "Predictor load_predictor",
-    "stats.comparisons": "best_cells paired_tests",
-    "stats.gains": "gains",
-    "stats.interactions": "interactions",
-    "stats.ranks": "rank_stability",
+    "workflows.analyses": "best_cells gains interactions paired_tests rank_stability",
     "workflows.report": "write_report",
     "workflows.study": "run_study",
 }

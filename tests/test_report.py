@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import hetnb
 from hetnb.core.errors import HetnbError
 from hetnb.papers.maji.published import published
-from hetnb.report.findings import about_ties
-from hetnb.report.report import write_report
+from hetnb.report.findings import say
 from hetnb.report.tables import score_table
 from hetnb.stats.experiments import simulate_runs
 from hetnb.stats.verdict import verdict
+from hetnb.workflows.report import render_report, write_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.core.errors.HetnbWarning", "ignore:Glyph")
 NAMES = ["=1+1", "<i>a_b</i>", r"[5% & $x^$ #{\}", "_é中|--"]
@@ -23,7 +24,7 @@ def odd_report(tmp_path_factory):
     means = {name: dict(zip(["mlp", *NAMES], np.linspace(0.4, 0.8, 5), strict=True)) for name in NAMES[1:3]}
     runs = simulate_runs(means, splits=3).iloc[:-3].assign(dataset="../" + NAMES[2], **{f"f1_{NAMES[2]}": 0.5})
     sections = {NAMES[1]: [NAMES[1]], "Audit": pd.DataFrame({NAMES[0]: NAMES})}
-    return write_report(runs, tmp_path_factory.mktemp("report"), verdict=verdict(runs), sections=sections).parent
+    return render_report(runs, tmp_path_factory.mktemp("report"), verdict=verdict(runs), sections=sections).parent
 
 
 def test_the_page_is_self_contained_and_names_stay_text(odd_report):
@@ -73,7 +74,7 @@ def test_every_table_and_figure_of_the_paper_has_a_counterpart(tmp_path, monkeyp
 def test_the_barest_grids_render_without_nonsense(tmp_path, rows):
     runs = pd.DataFrame(rows, columns=["features", "model", "split"]).assign(score=0.5, val_score=0.5)
     result = verdict(runs)
-    text = re.sub("<.*?>", " ", write_report(runs, tmp_path, verdict=result).read_text())
+    text = re.sub("<.*?>", " ", render_report(runs, tmp_path, verdict=result).read_text())
     assert result["graph_helps"] == "unclear" and "50.00" in text
     assert not re.search(r"\b(nan|inf|None)\b", text)
 
@@ -86,11 +87,25 @@ def test_a_table_without_final_runs_is_refused(tmp_path):
 
 def test_the_gap_that_could_be_missed_covers_every_tied_cell():
     tied = [{"features": "a", "model": "gcn", "difference": -0.01, "detectable": gap} for gap in (0.02, 0.02, 0.2)]
-    assert "about 2.0 points could be missed" in about_ties(tied[:2])[0]
-    assert "about 2.0 to 20.0 points, depending on the cell" in about_ties(tied)[0]
+    assert "about 2.0 points could be missed" in say("ties", tied[:2])[0]
+    assert "about 2.0 to 20.0 points, depending on the cell" in say("ties", tied)[0]
 
 
 def test_score_table_lists_experiments_apart():
     runs = simulate_runs({"a": {"gcn": 0.5}}, noise=0)
     table = score_table(pd.concat([runs, runs.assign(variant="epochs=50", macro_f1=0.25)]))
     assert table.a.to_dict() == {("simulated", "gcn"): "50.00 ± 0.00", ("simulated, epochs=50", "gcn"): "25.00 ± 0.00"}
+
+
+def test_only_a_reproduction_has_the_papers_numbers_and_names_are_short(tmp_path, monkeypatch):
+    monkeypatch.setattr("hetnb.report.style.figure_bytes", lambda *_: b"")
+    runs = simulate_runs({"native": {"gat": 0.5, "gat_sep": 0.6}}, splits=2).assign(variant="epochs=5,hidden=8")
+    page = write_report(runs, tmp_path).read_text()
+    assert "Table " not in page and "Maji" not in page and (tmp_path / "tables/scores.tex").exists()
+    page = write_report(runs.assign(dataset="texas", preset="quick"), tmp_path).read_text()
+    assert "Table " not in page and "only a guide" in page
+
+
+def test_public_pairs_keep_their_order():
+    pairs = hetnb.paired_tests(simulate_runs({"a": dict.fromkeys(["a_net", "mlp", "gat", "gcn"], 0.5)}))
+    assert pairs.model_b[pairs.model_a == "gcn"].tolist() == ["gat", "mlp", "a_net"]

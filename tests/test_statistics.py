@@ -9,14 +9,13 @@ from scipy import stats
 from sklearn import metrics
 from statsmodels.stats.anova import AnovaRM
 
+from hetnb import best_cells, gains, interactions, paired_tests, rank_stability
 from hetnb.core.errors import HetnbError, HetnbWarning
-from hetnb.stats.comparisons import best_cells, paired_tests
-from hetnb.stats.controls import variant_effects
-from hetnb.stats.evidence import BOOTSTRAP, score_from_counts
-from hetnb.stats.experiments import experiments, one_experiment, simulate_runs
-from hetnb.stats.gains import gains
-from hetnb.stats.interactions import interactions
-from hetnb.stats.ranks import contrasts, rank_stability
+from hetnb.core.scores import SCORES
+from hetnb.stats.controls import variant_effects_of
+from hetnb.stats.evidence import BOOTSTRAP, Evidence
+from hetnb.stats.experiments import experiments, simulate_runs
+from hetnb.stats.ranks import contrasts_of
 from hetnb.stats.verdict import verdict
 
 ROOT = Path(__file__).parents[1]
@@ -75,7 +74,7 @@ def test_experiments_are_never_pooled(runs, column):
 
 def test_namesakes_are_kept_apart_and_clashes_refused(runs):
     with pytest.warns(HetnbWarning, match="features_hash"):
-        one = one_experiment(runs.assign(features="bert", features_hash=runs.features))
+        (one,) = experiments(runs.assign(features="bert", features_hash=runs.features))
     assert one.features == ["bert [bert]", "bert [fastte]"]
     with pytest.raises(HetnbError, match="differ in hidden"):
         experiments(pd.concat([runs.assign(hidden=64), runs.assign(hidden=32)]))
@@ -90,7 +89,7 @@ def test_blank_scores_and_slips_of_case_are_announced(runs):
 
 def test_the_tuning_split_is_left_out_of_tests(runs):
     tuning = runs[runs.split == 2].assign(stage="tune", macro_f1=np.nan)
-    assert 2 not in one_experiment(pd.concat([runs, tuning])).test_scores.index
+    assert 2 not in experiments(pd.concat([runs, tuning]))[0].test_scores.index
     assert set(paired_tests(runs.assign(preset="search")).n) == {9}
 
 
@@ -117,7 +116,8 @@ def test_the_family_decides_whether_a_swap_can_be_supported():
     runs = simulate_runs({name: by_model | others for name, by_model in MEANS.items()}, noise=0.005)
     with pytest.warns(HetnbWarning, match="cannot reject at all.*28 contrast"):
         assert rank_stability(runs)[["inversions", "supported"]].iloc[0].tolist() == [1, 0]
-    assert contrasts(runs, "swaps")[["family", "supported"]].iloc[0].tolist() == [1, True]
+    swaps = contrasts_of(Evidence(*experiments(runs)), "swaps")
+    assert swaps[["family", "supported"]].iloc[0].tolist() == [1, True]
 
 
 def test_wrong_names_get_a_suggestion(runs):
@@ -136,8 +136,8 @@ def test_wrong_names_get_a_suggestion(runs):
 def test_bootstrap_scores_as_scikit_learn():
     truth, guess = np.array([0, 0, 1, 1]), np.array([0, 0, 1, 2])
     counts = [np.bincount(labels, minlength=4) for labels in (truth, guess, truth[truth == guess])]
-    assert score_from_counts(*counts, "macro_f1") == pytest.approx(metrics.f1_score(truth, guess, average="macro"))
-    assert score_from_counts(*counts, "balanced_accuracy") == metrics.balanced_accuracy_score(truth, guess)
+    assert SCORES["macro_f1"].function(*counts) == pytest.approx(metrics.f1_score(truth, guess, average="macro"))
+    assert SCORES["balanced_accuracy"].function(*counts) == metrics.balanced_accuracy_score(truth, guess)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_controls_on_other_splits_or_features_are_not_paired(runs):
     with pytest.warns(HetnbWarning, match="leaves them out"):
         assert list(verdict(pd.concat([runs, control.assign(splits_hash="other")]))["against"]) == ["mlp"]
     with pytest.warns(HetnbWarning, match="not paired"):
-        assert variant_effects(pd.concat([runs, control.assign(features_hash="other")])).empty
+        assert variant_effects_of(experiments(pd.concat([runs, control.assign(features_hash="other")]))).empty
 
 
 def test_one_fixed_split_needs_the_bootstrap():

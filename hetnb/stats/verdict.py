@@ -67,7 +67,7 @@ def graph_gains(
     duels = {rival: _duels(base, evidence.experiment, rival) for rival in ("mlp", *controls)}
     return {rival: _gain(evidence, its, margin) for rival, its in duels.items() if len(its)}
 
-# %% ../../nbs/stats/08_verdict.ipynb #242e2bb3
+# %% ../../nbs/stats/08_verdict.ipynb #5bb2030e
 VERDICT_FORMAT = 1
 
 
@@ -88,12 +88,10 @@ def _study(runs: pd.DataFrame, metric: str | None) -> tuple[Experiment, dict[str
         elif named:
             warn(f"The {name} runs differ from {base.label} in more than their graph, so the verdict leaves them out.")
     if validation_scores(base).isna().all(axis=None):
-        raise HetnbError(
-            "A verdict chooses on validation, and these runs have no such scores. Add the column val_score."
-        )
+        raise HetnbError("A verdict chooses on validation scores, and these runs have none. Add the column val_score.")
     return base, controls
 
-
+# %% ../../nbs/stats/08_verdict.ipynb #242e2bb3
 def verdict(
     runs: pd.DataFrame,  # one experiment, with any `control=rewired` and `control=chain` runs
     *,
@@ -107,22 +105,17 @@ def verdict(
     base, controls = _study(runs, metric)
     evidence = Evidence(base, predictions)
     cells, chosen = best_cells_of(evidence), chosen_scores(base)
-    best = (cells.features[0], cells.model[0])
+    best, won = (cells.features[0], cells.model[0]), list(winners(validation_scores(base)))
+    tied = cells.loc[cells.tied & ~cells.best, ["features", "model", "difference", "low", "high", "detectable"]]
     against = graph_gains(base, controls, predictions, margin)
     effects = interactions_of(evidence).set_index("effect")
     result = {
         "format": VERDICT_FORMAT,
         "dataset": base.dataset,
         "metric": base.metric,
-        "best": {
-            "features": best[0],
-            "model": best[1],
-            "chosen_on": list(winners(validation_scores(base))).count(best),
-        },
+        "best": {"features": best[0], "model": best[1], "chosen_on": won.count(best)},
         "score": {"mean": chosen.mean(), "std": chosen.std(), "splits": len(chosen)},
-        "tied": cells[cells.tied & ~cells.best][
-            ["features", "model", "difference", "low", "high", "detectable"]
-        ].to_dict("records"),
+        "tied": tied.to_dict("records"),
         "graph_helps": overall_answer({rival: gain["answer"] for rival, gain in against.items()}),
         "margin": margin,
         "against": against,

@@ -6,15 +6,19 @@ python graphs.py [AMAZON]    # AMAZON: a copy of Amazon-Ratings, in place of bui
 import sys
 from pathlib import Path
 
+import pandas as pd
+
 import hetnb
 from hetnb.core.summary import summarise
 from hetnb.papers.maji.published import published
 from hetnb.report.table_files import write_table
-from hetnb.report.tables import readable, summary_table
+from hetnb.report.tables import SUMMARY, readable
 
 copies = {"amazon_ratings": sys.argv[1]} if sys.argv[1:] else {}
-graphs = published("datasets").groupby("dataset", sort=False)
-table = summary_table(
-    (str(name), summarise(hetnb.load(copies.get(str(name), str(name)))), theirs) for name, theirs in graphs
-)
+rows = []
+for theirs in published("datasets").to_dict("records"):
+    name = theirs["dataset"]
+    ours = summarise(hetnb.load(copies.get(name, name)))
+    rows += [{**ours, "graph": name, "source": "ours"}, {**theirs, "graph": name, "source": "paper"}]
+table = pd.DataFrame(rows)[["graph", "source", *SUMMARY]]
 write_table(readable(table), Path(__file__).parent / "tables" / "table_01_all_seven_graphs")
