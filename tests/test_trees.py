@@ -223,7 +223,7 @@ def test_the_metric_chooses_the_round():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(600, 4)).astype(np.float32)
     problem, metrics = Problem(make_graph([], x[:, 0] + rng.normal(size=600) > 1), x), ["macro_f1", "roc_auc"]
-    f1, auc = (train("trees", problem, Settings(metric=metric), 0).fitted.curves[0] for metric in metrics)
+    f1, auc = (train("trees", problem, Settings(metric=metric), 0).validation for metric in metrics)
     assert f1["macro_f1"] > auc["macro_f1"] and auc["roc_auc"] > f1["roc_auc"]
 
 

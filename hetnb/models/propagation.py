@@ -131,7 +131,7 @@ class Propagation(Learner):
         graph = problem.graph
         return {"votes": 48 * graph.num_nodes * graph.num_classes, "edges": 64 * len(graph.arcs)}
 
-# %% ../../nbs/models/34_propagation.ipynb #c940676d
+# %% ../../nbs/models/34_propagation.ipynb #95816e8f
 register(
     "label_propagation",
     variants,
@@ -141,4 +141,5 @@ register(
     shared=(),
     space={"hops": (1, 2, 5, 10, 20)},
     uses_features=False,
+    uses_labels=True,
 )

@@ -42,7 +42,7 @@ USUAL_SPACE: dict[str, tuple[Any, ...]] = {
 }
 USUAL = tuple(USUAL_SPACE)
 
-# %% ../../nbs/models/07_spec.ipynb #f1edc287
+# %% ../../nbs/models/07_spec.ipynb #ca7a840d
 @dataclass(frozen=True, eq=False)
 class ModelSpec:
     "A model, declared beside its code."
@@ -58,6 +58,7 @@ class ModelSpec:
     first_trial: Mapping[str, Any] = field(default_factory=dict)
     uses_graph: bool = True
     uses_features: bool = True
+    uses_labels: bool = False  # of a node's neighbours, also when it predicts
     directed: bool = False  # by default
     per_head: bool = False  # `hidden` is the width of one head
     serves_new_nodes: bool = True

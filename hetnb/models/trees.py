@@ -225,7 +225,7 @@ class Trees(Learner):
             "edges": 64 * len(graph.arcs) * self.spec.uses_graph,
         }
 
-# %% ../../nbs/models/33_trees.ipynb #b6582cba
+# %% ../../nbs/models/33_trees.ipynb #dc94273c
 SPACE = {
     "rate": (0.03, 0.05, 0.1),
     "leaves": (4, 8, 15, 31, 63, 127),
@@ -242,5 +242,6 @@ register(
     boosting,
     "Boosted trees that also see degree, and the neighbours' columns and training labels",
     "Ke et al. 2017; aggregates after Bazhenov et al. 2025",
+    uses_labels=True,
     **_TRAITS,
 )
