@@ -6,7 +6,6 @@
 __all__ = ['RATING_CLASSES', 'Product', 'read_products', 'largest_core', 'copurchase_graph']
 
 # %% ../../nbs/data/04_copurchase.ipynb #c167c4b9
-import codecs
 import itertools
 import re
 import unicodedata
@@ -21,11 +20,11 @@ from scipy.sparse.csgraph import connected_components
 
 from ..core.errors import HetnbError, warn
 from ..core.graph import Graph, make_graph
-from ..core.text import LENIENT, MAX_LINE_BYTES, detect_encoding, open_bytes
+from ..core.text import MAX_LINE_BYTES, open_text
 
 # %% ../../nbs/data/04_copurchase.ipynb #1df402f0
 _RECORD = re.compile(
-    rb"""ASIN:[ \t]*+(\S++)\s*+
+    r"""ASIN:[ \t]*+(\S++)\s*+
     (?: (discontinued)
       | title:(.*+)\s*+
         (?:group:.*+\s*+)?+ (?:salesrank:.*+\s*+)?+
@@ -33,7 +32,7 @@ _RECORD = re.compile(
         (?:categories:.*+\s*+(?:\|.*+\s*+)*+)?+
         reviews:[^r\n]*+rating:[ \t]*+([0-5](?:[.,]\d++)?+)(?!\S)
     )?""",
-    re.VERBOSE,
+    re.VERBOSE | re.ASCII,
 )
 
 
@@ -46,20 +45,13 @@ class Product(NamedTuple):
     rating: float
 
 # %% ../../nbs/data/04_copurchase.ipynb #cc2455c0
-def _blocks(path: Path) -> Iterator[bytes]:
-    "The file as UTF-8, in blocks of whole records."
-    with open_bytes(path) as stream:
-        head = stream.peek()[: 2**16]
-        encoding = detect_encoding(head, path)
-        chunks: Iterator[bytes] = iter(lambda: stream.read(2**20), b"")
-        if not encoding.startswith("utf-8"):
-            chunks = map(str.encode, codecs.iterdecode(chunks, encoding, LENIENT))
-        if head.count(b"\r") > 2 * head.count(b"\n"):
-            chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
-        rest = b""
-        for chunk in chunks:
+def _blocks(path: Path, encoding: str | None) -> Iterator[str]:
+    "The file in blocks of whole records."
+    with open_text(path, encoding) as file:
+        rest = ""
+        while chunk := file.read(2**20):
             block = rest + chunk
-            cut = max(block.rfind(b"\nASIN:"), 0)
+            cut = max(block.rfind("\nASIN:"), 0)
             yield block[:cut]
             rest = block[cut:]
             if len(rest) > MAX_LINE_BYTES:
@@ -67,30 +59,30 @@ def _blocks(path: Path) -> Iterator[bytes]:
         yield rest
 
 
-def _records(path: Path) -> Iterator[list[tuple[bytes, ...]]]:
+def _records(path: Path, encoding: str | None) -> Iterator[list[tuple[str, ...]]]:
     "For each block: ASIN, 'discontinued' or nothing, title, links and rating."
-    for block in _blocks(path):
+    for block in _blocks(path, encoding):
         records = _RECORD.findall(block)
         if broken := [record[0] for record in records if not (record[4] or record[1])]:
             raise HetnbError(
-                f"{path}: the record of ASIN {_decode(broken[0])[:40]} lacks its title, its similar line or a rating "
+                f"{path}: the record of ASIN {broken[0][:40]} lacks its title, its similar line or a rating "
                 "from 0 to 5. If the file was cut short, download it again."
             )
         yield records
 
 
-def _decode(value: bytes) -> str:
-    return unicodedata.normalize("NFC", value.decode(errors=LENIENT)).strip()
+def _title(value: str) -> str:
+    return unicodedata.normalize("NFC", value).strip()
 
 
-def _rating(value: bytes) -> float:
-    return float(value.replace(b",", b".") or 0)
+def _rating(value: str) -> float:
+    return float(value.replace(",", ".") or 0)
 
 
-def read_products(path: str | Path) -> Iterator[Product]:
+def read_products(path: str | Path, encoding: str | None = None) -> Iterator[Product]:
     "Every record of a SNAP metadata file, plain or gzipped."
-    for asin, _, title, links, rating in itertools.chain.from_iterable(_records(Path(path))):
-        yield Product(_decode(asin), _decode(title), _decode(links).split(), _rating(rating))
+    for asin, _, title, links, rating in itertools.chain.from_iterable(_records(Path(path), encoding)):
+        yield Product(asin, _title(title), links.split(), _rating(rating))
 
 # %% ../../nbs/data/04_copurchase.ipynb #4e572b57
 def largest_core(arcs: np.ndarray, nodes: int, k: int) -> np.ndarray:
@@ -115,7 +107,7 @@ def largest_core(arcs: np.ndarray, nodes: int, k: int) -> np.ndarray:
 RATING_CLASSES = ("5", "4.5", "4", "3.5", "3 or less")
 
 
-def copurchase_graph(path: str | Path, core: int = 5) -> Graph:
+def copurchase_graph(path: str | Path, core: int = 5, encoding: str | None = None) -> Graph:
     "The largest component of the `core`-core of the rated products in a SNAP metadata file."
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -123,17 +115,17 @@ def copurchase_graph(path: str | Path, core: int = 5) -> Graph:
     if not isinstance(core, Integral) or isinstance(core, bool) or core < 0:
         raise HetnbError(f"core must be a whole number, 0 or more, not {core!r}.")
     path = Path(path)
-    columns: list[list[bytes]] = [[], [], [], [], []]
-    for records in _records(path):
+    columns: list[list[str]] = [[], [], [], [], []]
+    for records in _records(path, encoding):
         for column, values in zip(columns, zip(*records, strict=True), strict=False):
             column.extend(values)
     asins, _, titles, links, ratings = columns
     values = {rating: _rating(rating) for rating in set(ratings)}
     stars = np.fromiter(map(values.__getitem__, ratings), np.float64, len(ratings))
 
-    known = pa.array(asins, pa.binary())
-    lists = pc.ascii_split_whitespace(pa.array(links, pa.binary()).view(pa.string()))
-    wanted = pa.concat_arrays([known, lists.flatten().view(pa.binary())])
+    known = pa.array(asins, pa.string())
+    lists = pc.ascii_split_whitespace(pa.array(links, pa.string()))
+    wanted = pa.concat_arrays([known, lists.flatten()])
     first, target = np.split(pc.index_in(wanted, known).fill_null(-1).to_numpy(), [len(known)])
     source = pc.list_parent_indices(lists).to_numpy()
     if (repeated := first != np.arange(len(first))).any():
@@ -154,9 +146,9 @@ def copurchase_graph(path: str | Path, core: int = 5) -> Graph:
         arcs[(arcs >= 0).all(axis=1)],
         np.clip(np.round((5 - stars[kept]) * 2), 0, 4),
         class_names=RATING_CLASSES,
-        node_ids=[_decode(asins[row]) for row in kept],
+        node_ids=[asins[row] for row in kept],
         name=Path(path.name.removesuffix(".gz")).stem,
         kind="copurchase",
-        text=[_decode(titles[row]) for row in kept],
+        text=[_title(titles[row]) for row in kept],
         provenance={"source": path.name, "core": int(core), "records": len(stars), "rated": int(rated.sum())},
     )
