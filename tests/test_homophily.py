@@ -2,7 +2,7 @@
 Platonov et al. (2023). The published values are Table 3 of Zheng, Luan and Chen (2024)."""
 
 import tracemalloc
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -245,3 +245,56 @@ def test_only_the_published_conventions_count_isolated_nodes():
     assert_close(measure(padded, metrics=metrics), measure(linked, metrics=metrics))
     halved = measure(linked, metrics=metrics, as_published=True) / 2
     assert_close(measure(padded, metrics=metrics, as_published=True), halved)
+
+
+def test_ones_own_metrics_see_the_features_and_only_the_split_s_labels(tmp_path):
+    graph, path = csbm3h(0.5, 0.5, 0, nodes=30), tmp_path / "my.py"
+    path.write_text("def width(graph, x):\n    return x.shape[1]\n")
+
+    def labelled(graph, least=0):
+        return (graph.labels >= least).sum()
+
+    def optional(graph, x=None):
+        return np.array([x.sum() + graph.features.sum()])
+
+    values = measure(graph, np.ones((30, 2)), ["h_edge", f"{path}:width", labelled, optional], split=0)
+    assert values[1:].to_dict() == {"width": 2, "labelled": graph.splits.train[0].sum(), "optional": 120}
+    assert measure(graph, metrics=partial(labelled, least=9)).to_dict() == {"labelled": 0}
+    bare = measure(make_graph([(0, 1)], [0, 1]), metrics=[f"{path}:width", lambda graph: np.inf])
+    assert bare.isna().all() and "no features" in bare.attrs["notes"]["width"]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "message"),
+    [
+        (lambda: 0, r"function of \(graph\) or \(graph, x\)"),
+        (lambda graph, x, y: 0, "Give other arguments defaults"),
+        ("math:pi", "must be a function"),
+        (lambda graph: 1 / 0, "failed on csbm3h.*ZeroDivisionError"),
+        (lambda graph: graph.degrees, "must return one number"),
+        (lambda graph: "0.5", "must return one number"),
+        (lambda graph: None, "must return one number"),
+        ([lambda graph: 0, lambda graph: 1], "both called"),
+        (label.h_edge, "both called h_edge"),
+        ("my.py", "FILE.py:FUNCTION"),
+        ("absent.py:f", "does not exist"),
+    ],
+)
+def test_mistakes_in_ones_own_metric_are_explained(metrics, message):
+    with pytest.raises(HetnbError, match=message):
+        measure(csbm3h(0.5, 0.5, 0, nodes=30), metrics=metrics)
+
+
+@pytest.mark.parametrize("as_published", [False, True])
+def test_ten_thousand_classes_stay_small(as_published):
+    nodes, rng = 20_002, np.random.default_rng(0)
+    arcs = [(node, (node + step) % nodes) for node in range(nodes) for step in (1, 2)]
+    graph = make_graph(arcs, np.arange(nodes) // 2)
+    x = sp.csr_array((rng.random(nodes), (np.arange(nodes), rng.integers(8, size=nodes))))
+    tracemalloc.start()
+    values = measure(graph, x.toarray() if as_published else x, "all", as_published=as_published)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**28 and values["h_edge"] == 0.25 and values["h_class"] == pytest.approx(0.2499, abs=1e-4)
+    assert list(values.index[values.isna()]) == ["h_KR", "h_GNB", "h_SVM"]
+    assert "at most 1,000 classes" in values.attrs["notes"]["h_KR"]

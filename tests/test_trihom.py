@@ -1,10 +1,12 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import hetnb
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import NewerFormatError, digest, resource
 from hetnb.core.run_table import read_runs_csv, write_runs_csv
@@ -17,7 +19,7 @@ from hetnb.embeddings.registry import REVISIONS
 from hetnb.papers.trihom import work
 from hetnb.papers.trihom.render import render
 from hetnb.papers.trihom.results import CONVENTIONS, Results
-from hetnb.papers.trihom.study import MODELS, Study, dial_values, read_stored, run_files, store
+from hetnb.papers.trihom.study import MODELS, Study, add_measured, dial_values, read_stored, run_files
 from hetnb.papers.trihom.tables import lead_sentences, paired_rows, study_tables
 
 
@@ -26,7 +28,7 @@ def made_up_study(folder, predictor="J_aware"):
     metrics = pd.read_csv(resource("published", "trihom_metrics.csv"))
     metrics["dataset"] = [name for name, _ in TRIHOM_GRAPHS]
     metrics = metrics.assign(graph_hash="0", features="native", nodes=100, edges=200, classes=3, width=8)
-    store(folder / "real" / "metrics.csv", pd.concat([metrics.assign(convention=one) for one in CONVENTIONS]))
+    add_measured(folder / "real" / "metrics.csv", pd.concat([metrics.assign(convention=one) for one in CONVENTIONS]))
     runs = metrics[["dataset", "graph_hash", "features", predictor]].merge(
         pd.DataFrame([(model, split) for model in MODELS for split in range(2)], columns=["model", "split"]),
         how="cross",
@@ -134,7 +136,7 @@ def test_a_real_graph_is_never_scored_and_measured_on_different_features(tmp_pat
     measured, measure = [], work._measured
     monkeypatch.setattr(work, "_measured", lambda *job: measured.append(job[1]) or measure(*job))
     runs.unlink()
-    shutil.rmtree(tmp_path / "store")
+    shutil.rmtree(tmp_path / "real" / "records")
     work.run_real(study)
     assert set(measured) == {"tfidf@pca=2"}
 
@@ -176,3 +178,48 @@ def test_mistakes_are_explained(tmp_path):
     path.write_text("dataset,graph_hash,features,format\na,b,c,99\n")
     with pytest.raises(NewerFormatError):
         read_stored(path)
+
+
+def test_ones_own_metric_is_ranked_and_redone_alone_when_its_source_changes(tmp_path, monkeypatch):
+    for number in range(3):
+        save_npz(replace(csbm3h(number / 2, 1, 0, nodes=60), name=f"g{number}"), tmp_path / f"g{number}.npz")
+    graphs, own = tuple(map(str, sorted(tmp_path.glob("*.npz")))), tmp_path / "my.py"
+    study = Study(tmp_path, graphs=graphs, splits=1, metrics=f"h_edge,J_aware,{own}:mine", overrides={"epochs": 1})
+    own.write_text("def mine(graph):\n    return graph.num_edges\n")
+    work.run_real(study)
+    edges = Results(study).measured().edges
+    assert (Results(study).measured("as_published").mine == edges).all()
+    assert study_tables(Results(study))["table1_pearson_definition"]["rank"].notna()["mine"]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(work, "measure", lambda *_, **__: pytest.fail("it measured again"))
+        work.run_real(study)
+    monkeypatch.setattr(work, "_measured", lambda *_: pytest.fail("it measured ours again"))
+    own.write_text("def mine(graph):\n    return -graph.num_edges\n")
+    work.run_real(replace(study, graphs=graphs[:2]))
+    found = Results(study).measured()
+    assert (found.mine[:2] == -edges[:2]).all() and found.mine.isna().iloc[2] and found.h_edge.notna().all()
+    with pytest.raises(HetnbError, match="another name"):
+        work.run_real(replace(study, metrics=[lambda graph: 0]))
+
+
+def test_the_published_folder_resumes_without_training_or_measuring(tmp_path, monkeypatch):
+    folder = shutil.copytree(Path(__file__).parents[1] / "results" / "trihom" / "synthetic", tmp_path / "synthetic")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    monkeypatch.setattr(work, "measure", lambda *_, **__: pytest.fail("it measured again"))
+    study = Study(tmp_path, h_s=(0.2, 0.4, 0.6, 0.8), seeds=2, overrides={"precision": "bfloat16"})
+    work.run_synthetic(study)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    with pytest.raises(HetnbError, match="differ in precision"):
+        work.run_synthetic(replace(study, overrides={"precision": "float32"}))
+
+
+def test_runs_in_a_store_per_graph_are_taken_over(tmp_path):
+    study = Study(tmp_path, (0.9,), (1.0,), (0.0,), nodes=60, seeds=1, overrides={"epochs": 1})
+    graph = csbm3h(0.9, 1.0, 0.0, nodes=60)
+    older = tmp_path / "store" / graph.name
+    hetnb.run_grid(graph, "native", "res_mlp", "trihom", 1, older, epochs=1)
+    work.run_synthetic(study)
+    (record,) = older.glob("records/*")
+    assert (tmp_path / "synthetic" / "records" / record.name).read_bytes() == record.read_bytes()
+    assert len(read_runs_csv(tmp_path / "synthetic" / "runs.csv")) == 2

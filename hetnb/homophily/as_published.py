@@ -18,27 +18,21 @@ from .feature import regression_blocks
 from .similarity import Residuals, attribute_agreement, h_ls_cos, h_ls_euc
 from .structural import class_consistency, class_products, closer_to_own_class, mean_consistency
 from .tri_hom import tri_hom
-from .view import Metric, View, require, row_normalised
+from .view import Metric, View, group_members, require, row_normalised
 
-# %% ../../nbs/homophily/07_as_published.ipynb #8d8920c1
-def _class_weights(view: View) -> tuple[np.ndarray, np.ndarray]:
+# %% ../../nbs/homophily/07_as_published.ipynb #91b48318
+def _class_weights(view: View) -> np.ndarray:
     view.need_two_classes()
     ends = view.mixing.sum(axis=1) - view.sizes
-    require(
-        ends.min() >= 0 and np.count_nonzero(ends) > 1, "degrees less one do not give two classes a positive weight"
-    )
-    marginal, joint = ends / ends.sum(), view.mixing / ends.sum()
-    return np.where(marginal == 0, 1e-8, marginal), np.where(joint == 0, 1e-8, joint)
+    positive = ends.min() >= 0 and np.count_nonzero(ends) > 1
+    require(positive, "degrees less one do not give two classes a positive weight")
+    return np.where(ends == 0, 1e-8, ends / ends.sum())
 
 
 def _informativeness(view: View) -> float:
-    marginal, joint = _class_weights(view)
-    return float(2 - entr(joint).sum() / entr(marginal).sum())
-
-
-def _h_adj(view: View) -> float:
-    chance = float(np.square(_class_weights(view)[0]).sum())
-    return (label.h_edge(view) - chance) / (1 - chance)
+    marginal, joint = _class_weights(view), view.mixing.data / (view.mixing.sum() - view.sizes.sum())
+    empty_cells = (view.classes**2 - len(joint)) * entr(1e-8)
+    return float(2 - (entr(joint).sum() + empty_cells) / entr(marginal).sum())
 
 # %% ../../nbs/homophily/07_as_published.ipynb #851fd78c
 def _h_ns(view: View) -> float:
@@ -62,8 +56,8 @@ def _h_agg(view: View) -> float:
     counts, nodes = _with_isolated(view, view.counts)
     labels, samples = view.labels[nodes], [np.arange(len(nodes))]
     if len(nodes) >= 10_000:
-        rng, size = np.random.default_rng(view.seed), 10_000 // view.classes
-        members = [np.flatnonzero(labels == c) for c in range(view.classes)]
+        rng, size = np.random.default_rng(view.seed), max(1, 10_000 // view.classes)
+        members = group_members(labels)
         samples = [np.concatenate([rng.permutation(rows)[:size] for rows in members]) for _ in range(10)]
         view.remarks.append(f"the mean of 10 samples of up to {size:,} nodes per class (seed {view.seed})")
     ties = [np.mean(rows >= len(view.compared)) for rows in samples]  # a row of zeros would pass as a hit
@@ -119,7 +113,7 @@ def _tri_hom(view: View) -> tuple[float, float]:
 
 
 CONVENTIONS: dict[str, Metric] = {
-    "h_adj": _h_adj,
+    "h_adj": partial(label.h_adj, weights=_class_weights),
     "h_den": partial(label.h_den, extra=0),
     "h_nei": _isolated_as_zero(partial(label.two_step_share, pick=label.commonest, itself=True)),
     "LI": _informativeness,

@@ -92,17 +92,20 @@ def h_attr(view: View) -> float:
     require(view.x.min() >= 0, "some features are negative")
     return attribute_agreement(view)
 
-# %% ../../nbs/homophily/03_similarity.ipynb #64e20580
+# %% ../../nbs/homophily/03_similarity.ipynb #e200437e
 class Residuals:
     "Squared distances between labelled nodes' features, each less its class mean."
 
     def __init__(self, view: View) -> None:
-        means = dense(view.class_means(view.x))
-        self.x, self.labels = view.x, view.labels
+        self.x, self.labels, self.raw_norms = view.x, view.labels, squared_norms(view.x)
+        means, rows = view.class_means(view.x), np.arange(view.nodes)
+        filled = means.shape[1] if isinstance(means, np.ndarray) else view.sizes @ np.diff(means.indptr) / view.nodes
+        if view.classes > filled:  # per node, more corrections than entries of its residual
+            self.x, self.labels, means = view.x - view.one_hot @ means, np.zeros_like(rows), means[:1] * 0
+        means = dense(means)
         self.between = means @ means.T  # (classes, classes)
-        self.cross = view.x @ means.T  # (nodes, classes)
-        rows, self.raw_norms = np.arange(view.nodes), squared_norms(view.x)
-        self.norms = self._centred(self.raw_norms, rows, rows)
+        self.cross = self.x @ means.T  # (nodes, classes)
+        self.norms = self._centred(self.raw_norms if self.x is view.x else squared_norms(self.x), rows, rows)
 
     def _centred(self, dots: np.ndarray, u: np.ndarray, v: np.ndarray) -> np.ndarray:
         at_u, at_v = self.labels[u], self.labels[v]
@@ -117,7 +120,7 @@ class Residuals:
         varied = self.norms[nodes].sum() > 1e-13 * self.raw_norms[nodes].sum()
         require(varied, "features do not vary within classes")
 
-
+# %% ../../nbs/homophily/03_similarity.ipynb #64e20580
 EXACT_PAIRS_NODES, SAMPLED_PAIRS = 10_000, 1_000_000
 
 
@@ -128,9 +131,9 @@ def _distance_to_all(view: View, residuals: Residuals) -> float:
         rng = np.random.default_rng(view.seed)
         u, v = rng.choice(starts, SAMPLED_PAIRS), rng.choice(others, SAMPLED_PAIRS)
         return float(np.sqrt(residuals.squares(u[u != v], v[u != v])).mean())
-    rows, total = view.x[others].astype(np.float64), 0.0
+    rows, total = residuals.x[others].astype(np.float64), 0.0
     for block in blocks(len(starts), max(rows.shape), BLOCK // 8):
-        dots = rows @ dense(view.x[starts[block]]).astype(np.float64).T  # (others, block)
+        dots = rows @ dense(residuals.x[starts[block]]).astype(np.float64).T  # (others, block)
         squares = residuals.squares(others[:, None], starts[block], dots)
         total += np.sqrt(squares[others[:, None] != starts[block]]).sum()
     return float(total / len(starts) / (len(others) - 1))

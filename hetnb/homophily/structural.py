@@ -11,14 +11,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import entr
 
+from .label import class_weights
 from .view import View, require, row_normalised
 
 # %% ../../nbs/homophily/02_structural.ipynb #b56c2e84
 def informativeness(view: View) -> float:
     "LI: how much one neighbour's label tells of a node's."
-    joint = view.mixing / view.mixing.sum()
-    require(np.count_nonzero(joint.sum(axis=1)) > 1, "edges touch only one class")
-    return float(2 - entr(joint).sum() / entr(joint.sum(axis=1)).sum())
+    return float(2 - entr(view.mixing.data / view.mixing.sum()).sum() / entr(class_weights(view)).sum())
 
 # %% ../../nbs/homophily/02_structural.ipynb #dee09af4
 def class_products(rows: sp.csr_array, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -26,11 +25,12 @@ def class_products(rows: sp.csr_array, labels: np.ndarray) -> tuple[np.ndarray, 
     sizes = np.bincount(labels)
     require(np.count_nonzero(sizes) > 1, "edges touch only one class")
     entries = rows.tocoo()
-    sums = np.zeros((len(sizes), rows.shape[1]))
-    np.add.at(sums, (labels[entries.row], entries.col), entries.data)
+    cells = labels[entries.row], entries.col
+    sums = sp.csr_array((entries.data, cells), shape=(len(sizes), rows.shape[1]))
+    inside = sums[cells]
     own, rest = (
-        np.bincount(entries.row, entries.data * table[labels[entries.row], entries.col], len(labels))
-        for table in (sums, sums.sum(axis=0) - sums)
+        np.bincount(entries.row, entries.data * total, len(labels))
+        for total in (inside, sums.sum(axis=0)[entries.col] - inside)
     )
     return own, rest, sizes[labels]
 
@@ -57,11 +57,9 @@ def h_agg(view: View) -> float:
 # %% ../../nbs/homophily/02_structural.ipynb #2dde97a7
 def class_consistency(shares: sp.csr_array, members: sp.csr_array) -> np.ndarray:
     "h_S,c from rows of P and their one-hot labels; NaN for a class with fewer than two rows."
-    classes = members.shape[1]
-    sizes = members.sum(axis=0)
-    sums, squares = (members.T @ shares).toarray(), (members.T @ shares.power(2)).toarray()
-    n = np.where(sizes > 1, sizes, np.nan)[:, None]
-    spread = np.sqrt(np.maximum(squares - sums**2 / n, 0) / (n - 1)).mean(axis=1)
+    classes, sizes = members.shape[1], members.sum(axis=0)
+    squares = members.T @ shares.power(2) - row_normalised((members.T @ shares).power(2), sizes)
+    spread = squares.maximum(0).sqrt().sum(axis=1) / classes / np.sqrt(np.where(sizes > 1, sizes - 1, np.nan))
     return 1 - spread / (np.sqrt(classes - 1) / classes)
 
 

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ...core.run_table import class_columns
+from ...core.run_table import as_runs, class_columns, read_runs_csv
 from ...data.catalog import TRIHOM_GRAPHS
 from ...homophily.tri_hom import tri_hom
 from hetnb.papers.trihom.study import (
@@ -23,7 +23,6 @@ from hetnb.papers.trihom.study import (
     Study,
     part_runs,
     read_stored,
-    stored_runs,
 )
 from ...stats.experiments import experiments
 from ...stats.interactions import complete_block
@@ -144,7 +143,7 @@ class Results:
 # %% ../../../nbs/papers/trihom/02_results.ipynb #af7a4cda
 def encoder_runs(study: Study) -> pd.DataFrame:
     "The final runs, other than controls, on datasets that were tried with several encoders."
-    runs = stored_runs(study.encoder_runs)
+    runs = pd.concat([*map(read_runs_csv, study.encoder_runs)] or [as_runs(pd.DataFrame())], ignore_index=True)
     runs = runs[(runs.stage == "final") & ~runs.variant.str.contains("control=")]
     return runs[runs.groupby("dataset").features.transform("nunique") > 1]
 
