@@ -159,7 +159,7 @@ def logits_and_gradients(model, x, edge_index):
 def test_every_path_gives_the_same_result(name, monkeypatch):
     torch.manual_seed(0)
     edge_index, x = awkward_graph(2), torch.randn(NODES, 16) * (torch.rand(NODES, 16) < 0.3)
-    model = build_model(name, 16, 3, layers=3, hidden=16, heads=2, dropout=0)
+    model = build_model(name, 16, 3, layers=3, hidden=16, heads=2, dropout=0, nodes=NODES)
     expected = logits_and_gradients(model, x, edge_index)
 
     close(logits_and_gradients(model, Sparse.from_scipy(x.numpy()), edge_index), expected)
@@ -179,7 +179,7 @@ def test_every_path_gives_the_same_result(name, monkeypatch):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_graph_without_edges_trains(name):
-    model = build_model(name, 4, 2, hidden=8, heads=2)
+    model = build_model(name, 4, 2, hidden=8, heads=2, nodes=6)
     assert logits_and_gradients(model, torch.randn(6, 4), torch.empty(2, 0, dtype=torch.long)).isfinite().all()
 
 

@@ -18,16 +18,16 @@ import hetnb
 from ..core.errors import HetnbError, warn
 from ..grid.options import OPTIONS, read_launch, read_options
 
-# %% ../../nbs/cli/01_commands.ipynb #707a5281
+# %% ../../nbs/cli/01_commands.ipynb #595d868d
 DATA_FLAGS = {
     "nodes": "table of nodes, in place of DATA",
     "edges": "table of edges, with --nodes",
     "id": "column of node ids",
     "text": "column of text",
     "label": "column of classes",
-    "columns": "columns of numeric features",
+    "columns": "columns of features (default: all others)",
     "categorical": "columns whose values are codes, though they look like numbers",
-    "unlabelled": "labels that mean no label, such as unknown,-1; or none",
+    "unlabelled": "labels that mean no label, such as unknown,0",
     "encoding": "the files' encoding, such as cp1252",
     "source": "column of edge sources",
     "target": "column of edge targets",

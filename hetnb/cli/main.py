@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../../nbs/cli/02_main.ipynb #8291868c
+# %% ../../nbs/cli/02_main.ipynb #20354561
 import io
 import os
 import sys
@@ -16,8 +16,9 @@ from typing import Any
 from .arguments import parse
 from .commands import COMMANDS
 from ..core.errors import HetnbError, HetnbWarning, out_of_memory
+from ..core.memory import OWN_PROCESS
 
-# %% ../../nbs/cli/02_main.ipynb #130587b7
+# %% ../../nbs/cli/02_main.ipynb #67df97de
 def _dispatch(argv: Sequence[str]) -> int:
     args, seen = parse(argv), set()
 
@@ -37,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     "Run `hetnb` and return its exit status."
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for terminals that cannot show ±
+    if argv is None:  # and not a call from Python
+        OWN_PROCESS.set()
     try:
         return _dispatch(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:  # as under `| head`

@@ -31,7 +31,7 @@ def resource(*parts: str) -> Path:
     "A file that ships in the package, under `hetnb/resources`."
     return Path(str(importlib.resources.files("hetnb"))).joinpath("resources", *parts)
 
-# %% ../../nbs/core/01_files.ipynb #8a77e808
+# %% ../../nbs/core/01_files.ipynb #bea03dec
 @contextmanager
 def atomic_write(path: str | Path) -> Iterator[IO[bytes]]:
     "Open `path` for writing bytes. It appears, whole, when the block ends without an error."
@@ -55,7 +55,7 @@ def atomic_write(path: str | Path) -> Iterator[IO[bytes]]:
 def write_text(path: str | Path, text: str) -> None:
     "Write `text` atomically, as UTF-8."
     with atomic_write(path) as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="replace"))  # a file name that is not UTF-8 holds surrogates
 
 # %% ../../nbs/core/01_files.ipynb #1d0c9b08
 class NewerFormatError(HetnbError):

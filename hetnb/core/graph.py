@@ -78,7 +78,7 @@ def _frame_hash(frame: pd.DataFrame) -> str:
         parts.append(digest(str(name), column.dtype.kind, *values))
     return digest(parts)
 
-# %% ../../nbs/core/03_graph.ipynb #d0110cb2
+# %% ../../nbs/core/03_graph.ipynb #cefa2705
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     "A graph with labelled nodes. `hetnb.load` and `make_graph` build one from raw parts."
@@ -97,6 +97,7 @@ class Graph:
     columns: pd.DataFrame | None = None  # typed columns that may be features, with gaps, indexed by node number
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name.encode(errors="replace").decode())  # a folder's may not be UTF-8
         per_node = {
             "node ids": self.node_ids,
             "texts": self.text,

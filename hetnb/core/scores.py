@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# %% ../../nbs/core/16_scores.ipynb #7821f267
+# %% ../../nbs/core/16_scores.ipynb #9352c9e7
 def class_counts(truth: np.ndarray, guess: np.ndarray, classes: int) -> list[np.ndarray]:
     "Each class's size, guesses and hits."
     return [np.bincount(labels, minlength=classes) for labels in (truth, guess, truth[truth == guess])]
@@ -25,7 +25,7 @@ def class_f1(truth: np.ndarray, guess: np.ndarray, classes: int) -> np.ndarray:
 
 
 def _macro_f1(sizes: np.ndarray, guesses: np.ndarray, hits: np.ndarray) -> Any:
-    return (2 * hits / np.maximum(sizes + guesses, 1)).sum(-1) / (sizes + guesses > 0).sum(-1)
+    return (2 * hits / (sizes + guesses).clip(min=1)).sum(-1) / (sizes + guesses > 0).sum(-1)
 
 
 def _accuracy(sizes: np.ndarray, guesses: np.ndarray, hits: np.ndarray) -> Any:
@@ -33,17 +33,20 @@ def _accuracy(sizes: np.ndarray, guesses: np.ndarray, hits: np.ndarray) -> Any:
 
 
 def _balanced_accuracy(sizes: np.ndarray, guesses: np.ndarray, hits: np.ndarray) -> Any:
-    return (hits / np.maximum(sizes, 1)).sum(-1) / (sizes > 0).sum(-1)
+    return (hits / sizes.clip(min=1)).sum(-1) / (sizes > 0).sum(-1)
 
-# %% ../../nbs/core/16_scores.ipynb #16f0163f
+# %% ../../nbs/core/16_scores.ipynb #346ebd57
 def _roc_auc(zeros: np.ndarray, ones: np.ndarray) -> Any:
     return (ones * (zeros.cumsum(-1) - zeros / 2)).sum(-1) / (zeros.sum(-1) * ones.sum(-1))
 
 
 def _average_precision(zeros: np.ndarray, ones: np.ndarray) -> Any:
-    positive, negative = (zeros, ones) if zeros.sum() < ones.sum() else (ones[..., ::-1], zeros[..., ::-1])
-    precision = positive.cumsum(-1) / np.maximum((positive + negative).cumsum(-1), 1)
-    return (positive * precision).sum(-1) / positive.sum(-1)
+    def from_top(counts: np.ndarray) -> np.ndarray:
+        return counts.sum(-1)[..., None] - counts.cumsum(-1) + counts
+
+    of_zeros = (zeros * zeros.cumsum(-1) / (zeros + ones).cumsum(-1).clip(min=1)).sum(-1) / zeros.sum(-1)
+    of_ones = (ones * from_top(ones) / from_top(zeros + ones).clip(min=1)).sum(-1) / ones.sum(-1)
+    return of_zeros * (zeros.sum(-1) < ones.sum(-1)) + of_ones * (zeros.sum(-1) >= ones.sum(-1))
 
 # %% ../../nbs/core/16_scores.ipynb #856e0e82
 class Score(NamedTuple):

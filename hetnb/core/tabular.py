@@ -72,7 +72,7 @@ def as_text(column: pd.Series) -> pd.Series:
         text[~plain] = [_composed(cell) for cell in text[~plain]]
     return text
 
-# %% ../../nbs/core/07_tabular.ipynb #ffceb886
+# %% ../../nbs/core/07_tabular.ipynb #420f5233
 def _rows(grid: Grid, rows: np.ndarray) -> dict[int, list[str]]:
     "The cells of a few `rows` that lie close together."
     cells = grid.cells.slice(rows[0], rows[-1] - rows[0] + 1)
@@ -130,11 +130,8 @@ def _under_header(
         rows = rows[rows > header]
         again = rows
         for column in np.flatnonzero(grid.filled[header])[-20:]:  # a header repeated where files were joined
-            again = (
-                again[pc.equal(grid.cells.column(column), top[header][column]).to_numpy()[again]]
-                if len(again)
-                else again
-            )
+            if len(again):
+                again = again[pc.equal(grid.cells.column(int(column)), top[header][column]).to_numpy()[again]]
         rows = _without_footer(grid, np.delete(rows, np.searchsorted(rows, again)), where)
         if len(beyond := rows[grid.filled[rows, end:].any(axis=1)]):
             raise HetnbError(
@@ -144,7 +141,7 @@ def _under_header(
             )
         kept = np.flatnonzero(grid.filled[header] | grid.filled[rows].any(axis=0))
         names = {column: _composed(top[header][column]) or f"Unnamed: {n}" for n, column in enumerate(kept)}
-    cells = grid.cells.select(list(names))
+    cells = grid.cells.select(list(map(int, names)))
     if len(rows) and rows[-1] - rows[0] + 1 == len(rows):  # then nothing need be copied
         cells, index = cells.slice(rows[0], len(rows)), pd.RangeIndex(rows[0] + 1, rows[-1] + 2)
     else:

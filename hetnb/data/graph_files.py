@@ -127,7 +127,7 @@ def _read_network(path: Path, kind: str, encoding: str | None, label_is_class: b
         del row["label"]
     return nx.relabel_nodes(network, names)
 
-# %% ../../nbs/data/15_graph_files.ipynb #c6d4b462
+# %% ../../nbs/data/15_graph_files.ipynb #08df683a
 def _key(value: Any) -> Any:
     return tuple(map(_key, value)) if isinstance(value, list) else value
 
@@ -152,7 +152,7 @@ def file_graph(path: str | Path, encoding: str | None = None, **options: Any) ->
     if kind == "MATLAB":
         from hetnb.data.mat import read_mat
 
-        return read_mat(path, **options)
+        return read_mat(path, **{key: value for key, value in options.items() if key != "like"})
     try:
         if kind == "node-link JSON":
             records = _read_node_link(path, encoding)

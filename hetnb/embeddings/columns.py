@@ -40,7 +40,7 @@ def kind_of(column: pd.Series) -> str:
     "`number`, `date` or `category`. A boolean is a number."
     return "number" if column.dtype.kind in "biuf" else "date" if column.dtype.kind == "M" else "category"
 
-# %% ../../nbs/embeddings/11_columns.ipynb #026f38a5
+# %% ../../nbs/embeddings/11_columns.ipynb #d06dca27
 def as_numbers(column: pd.Series, kind: str) -> np.ndarray:
     "float64 with NaN for gaps. Dates are days since 1970."
     if kind_of(column) != kind:
@@ -73,7 +73,10 @@ def as_codes(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
     else:
         found = found.astype(str)
     position = dict(zip(known[::-1], reversed(range(len(levels))), strict=True))  # of equal values, the first
-    return np.array([position.get(value, len(levels)) for value in found] + [-1])[codes]
+    loose = {str(level).casefold(): at for level, at in position.items()}
+    return np.array([position.get(value, loose.get(str(value).casefold(), len(levels))) for value in found] + [-1])[
+        codes
+    ]
 
 # %% ../../nbs/embeddings/11_columns.ipynb #b680c86f
 LARGEST_SCALE = 30  # the root mean square above which a column harms training

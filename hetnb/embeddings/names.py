@@ -82,7 +82,7 @@ def split_parts(features: Features) -> list[Features]:
         raise HetnbError(f"In the features {features!r}, a + has nothing on one side. Write them as in table+tfidf.")
     return parts
 
-# %% ../../nbs/embeddings/08_names.ipynb #e7a3e491
+# %% ../../nbs/embeddings/08_names.ipynb #c9d8980f
 def feature_label(features: Features) -> str:
     "The name of `features` in tables."
     if callable(features):
@@ -103,6 +103,6 @@ def default_features(graph: Graph) -> list[str]:
     "What to compare when the user names no features."
     texts = [] if graph.text is None else ["tfidf", "minilm"] if graph.sentence_ids is None else ["bert_static", "bert"]
     if graph.columns is not None:
-        return ["table", *(f"table+{name}" for name in texts)]
+        return ["table", *(f"table+{name}" for name in texts), *["native"] * ("built_features" in graph.provenance)]
     has_own = graph.features is not None and graph.sentence_ids is None
     return texts + ["native"] * has_own or ["none"]

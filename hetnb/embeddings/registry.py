@@ -75,11 +75,11 @@ class Encoder:
     def recipe(self) -> dict[str, Any]:
         return {"encoder": self.method, "revision": REVISIONS[self.method]} | self.inputs
 
-# %% ../../nbs/embeddings/09_registry.ipynb #9deff806
+# %% ../../nbs/embeddings/09_registry.ipynb #a47a9883
 def _native(graph: Graph) -> Encoder:
     if graph.features is None:
         if cause := graph.provenance.get("no_native"):
-            raise HetnbError(cause)
+            raise HetnbError(f"{cause} `native` takes finite numbers only; the features `table` fill gaps.")
         remedy = "`none` or a .npy file" if graph.text is None else "an encoder of its text, such as tfidf or bert,"
         remedy = remedy if graph.columns is None else "`table`"
         raise HetnbError(f"{graph.name} came with no features, so it has no `native`. Give {remedy} as features.")

@@ -18,7 +18,7 @@ from ..models.settings import Settings
 from ..models.spec import USUAL_SPACE, ModelSpec
 from ..papers.maji.settings import PAPER_MODELS, TUNING, paper_directed, published_settings, search_axes
 
-# %% ../../nbs/grid/02_presets.ipynb #ccaadb46
+# %% ../../nbs/grid/02_presets.ipynb #d8edc479
 def _preset_settings(graph: Graph, preset: str) -> Settings:
     "What a preset gives every model. `hidden` is the total width."
     if preset in ("published", "search"):
@@ -40,7 +40,9 @@ def _model_settings(graph: Graph, features: str, model: ModelSpec, preset: str) 
     if model.per_head and preset != "search":
         settings = replace(settings, hidden=settings.hidden // settings.heads)
     settings = replace(settings, directed=settings.directed or model.directed)
-    return settings if preset in ("search", "trihom") else configure(model, settings, dict(model.defaults))
+    if preset in ("search", "trihom"):
+        return settings
+    return configure(model, replace(settings, optimiser=model.optimiser), dict(model.defaults))
 
 
 def model_list(model: Any) -> list[Any]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EPOCHS_PER_TASK', 'deal', 'script', 'submit', 'wait_for', 'describe_jobs']
 
-# %% ../../nbs/grid/13_slurm.ipynb #80b9bec5
+# %% ../../nbs/grid/13_slurm.ipynb #ce22eceb
 import math
 import os
 import shlex
@@ -23,7 +23,7 @@ from submitit.helpers import clean_env
 from submitit.slurm.slurm import _make_sbatch_string  # SlurmExecutor itself refuses to exist without Slurm
 
 from ..core.errors import HetnbError, warn
-from ..core.files import digest
+from ..core.files import atomic_write, digest
 from ..data.npz import save_npz
 from .inputs import Inputs, pack
 from .options import Options, Slurm
@@ -32,6 +32,7 @@ from .queue import array_limit, job_ids, live_tasks
 from .spec import Plan
 from .store import Store
 from .task import Slot, Staged, Task, open_slots
+from ..training.train import learner_of
 
 # %% ../../nbs/grid/13_slurm.ipynb #5f113042
 EPOCHS_PER_TASK = 3000
@@ -85,13 +86,20 @@ def script(slurm: Slurm, workers: int, store: Store, tasks: int, after: list[str
     count = tasks if tasks > 1 else None
     return _make_sbatch_string(command, folder, map_count=count, **_parameters(slurm, workers, after))
 
-# %% ../../nbs/grid/13_slurm.ipynb #9fda2dfd
+# %% ../../nbs/grid/13_slurm.ipynb #cdd657a3
 def _stage(slots: list[Slot], inputs: Inputs, store: Store, options: Options, slurm: Slurm) -> Staged:
-    files = {}
-    for label, spec in {slot.spec.features: slot.spec for slot in slots}.items():
-        name = digest(spec.graph_hash, spec.splits_hash, spec.features_hash, inputs.graph.class_names)
-        files[label] = _jobs_folder(store) / "inputs" / f"{name}.npz"
-        save_npz(inputs.graph, files[label], inputs.matrix(spec))
+    files, specs = {}, [slot.spec for slot in slots]
+    for_trees = {inputs.view(spec) for spec in specs if learner_of(inputs.model(spec)).kind == "trees"}
+    for view, spec in {inputs.view(spec): spec for spec in specs}.items():
+        if inputs.reads_edges(spec):
+            raise HetnbError(f"On Slurm, an inductive grid cannot call {spec.features} anew on each subgraph.")
+        name = digest(spec.graph_hash, spec.splits_hash, spec.features_hash, inputs.graph.class_names, view[1])
+        path = _jobs_folder(store) / "inputs" / f"{name}.npz"
+        files[view] = path, path.with_suffix(".pkl") if view in for_trees else None
+        save_npz(inputs.graph, path, inputs.matrix(spec))
+        if raw := files[view][1]:
+            with atomic_write(raw) as file:
+                file.write(pack(inputs.raw(spec)))
     models, paths = pack(inputs.portable_models()), [os.path.abspath(path) for path in sys.path]
     device = "auto" if slurm.any_device and not slurm.uses_gpu else options.device
     return Staged(store.folder, files, models, paths, device, options.workers, slurm.cpus or options.workers)

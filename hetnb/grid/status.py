@@ -19,7 +19,7 @@ from .queue import job_ids, live_tasks
 from .spec import Cell, Plan, Rows
 from .store import Store
 
-# %% ../../nbs/grid/10_status.ipynb #dbaad995
+# %% ../../nbs/grid/10_status.ipynb #4d402acb
 _CELL = ("dataset", "preset", "variant", "features", "model", "precision", "graph_hash", "features_hash", "model_hash")
 
 
@@ -35,7 +35,7 @@ def _runs_of(cell: Cell, plan: Plan, done: Rows, failed: Rows) -> set[Any]:
     "The cell's keys, with stand-ins for the final runs that still wait for its search."
     keys: set[Any] = {spec.key for spec in Plan((cell,), plan.splits, plan.seeds).specs(done, failed)}
     if cell.final_settings(done, failed) is None:
-        keys |= {(split, seed) for split in plan.splits for seed in plan.seeds}
+        keys |= set(plan.places(cell))
     return keys
 
 

@@ -35,7 +35,7 @@ from .workers import Pool
 if TYPE_CHECKING:
     from hetnb.grid.inputs import Inputs
 
-# %% ../../nbs/grid/12_task.ipynb #27ac8c78
+# %% ../../nbs/grid/12_task.ipynb #cc385ffc
 class Slot(NamedTuple):
     spec: RunSpec  # if `search` is set, its settings are still to be chosen
     search: Cell | None = None
@@ -61,7 +61,7 @@ def open_slots(plan: Plan, store: Store) -> tuple[list[Slot], list[Slot]]:
     for cell in plan.cells:
         now += [Slot(trial) for trial in cell.tuning if trial.key not in done]
         settings = cell.final_settings(done, failed)
-        for spec in (replace(cell.template, split=split, seed=seed) for split in plan.splits for seed in plan.seeds):
+        for spec in (replace(cell.template, split=split, seed=seed) for split, seed in plan.places(cell)):
             slot = Slot(spec, cell if cell.trials else None)
             if settings is None:
                 later.append(slot)
@@ -69,11 +69,11 @@ def open_slots(plan: Plan, store: Store) -> tuple[list[Slot], list[Slot]]:
                 now.append(slot)
     return now, later
 
-# %% ../../nbs/grid/12_task.ipynb #677facd8
+# %% ../../nbs/grid/12_task.ipynb #c927e894
 @dataclass(frozen=True)
 class Staged:
     folder: Path  # the store's
-    files: dict[str, Path]  # by features: an .npz of the graph with them
+    files: dict[Any, tuple[Path, Path | None]]  # by view: an .npz of the graph with the features, and the raw ones
     models: bytes  # packed apart, since they need `paths` and torch to unpack
     paths: list[str]  # the launcher's `sys.path`
     device: str
@@ -84,7 +84,7 @@ class Staged:
         from hetnb.grid.inputs import Inputs
 
         sys.path += [path for path in self.paths if path not in sys.path]
-        graph = replace(read_npz(next(iter(self.files.values()))), features=None)
+        graph = replace(read_npz(next(iter(self.files.values()))[0]), features=None)
         return Inputs(graph, {}, pickle.loads(self.models), self.device, dict(self.files))
 
 # %% ../../nbs/grid/12_task.ipynb #0f15fce4

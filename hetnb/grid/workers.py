@@ -6,9 +6,9 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Job', 'attempt', 'Call', 'OutOfTime', 'check_deadline', 'unclaimed_first', 'worker_device', 'WorkerDiedError', 'Pool']
+__all__ = ['Job', 'attempt', 'Call', 'check_deadline', 'unclaimed_first', 'worker_device', 'WorkerDiedError', 'Pool']
 
-# %% ../../nbs/grid/08_workers.ipynb #3f4d4e14
+# %% ../../nbs/grid/08_workers.ipynb #3e6434d0
 import math
 import os
 import signal
@@ -25,8 +25,10 @@ from typing import TYPE_CHECKING, Any
 import loky
 from tqdm import tqdm
 
+from ..core.clock import OutOfTime
 from ..core.device import choose_device
 from ..core.errors import HetnbError, HetnbWarning
+from ..core.memory import OWN_PROCESS
 from ..core.plugins import describe_failure
 from .spec import RunSpec
 from .store import Store
@@ -55,7 +57,7 @@ def attempt(spec: RunSpec, inputs: Inputs, store: Store, on_epoch: Callable[[], 
     else:
         store.add_record(spec.key, record, arrays)
 
-# %% ../../nbs/grid/08_workers.ipynb #a72ecd2c
+# %% ../../nbs/grid/08_workers.ipynb #e4c40b37
 class Call:
     "A job that computes `function(inputs, *args)`."
 
@@ -69,10 +71,6 @@ class Call:
 
 
 Job = RunSpec | Call
-
-
-class OutOfTime(BaseException):
-    "Not an `Exception`, so that nothing on its way takes it for a run's failure."
 
 
 def check_deadline(deadline: float) -> None:
@@ -91,7 +89,7 @@ def unclaimed_first(specs: Iterable[RunSpec], store: Store) -> Iterator[RunSpec]
             later.append(spec)
     yield from later
 
-# %% ../../nbs/grid/08_workers.ipynb #8e6b9c30
+# %% ../../nbs/grid/08_workers.ipynb #ebfa1f7a
 _inputs: list[Any] = []  # this worker's, once it has been sent them
 
 
@@ -104,6 +102,7 @@ def _start_worker(launcher: int) -> None:
     for number in signal.Signals:
         if number.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
             signal.signal(number, signal.SIG_IGN)
+    OWN_PROCESS.set()
     threading.Thread(target=watch, daemon=True).start()
 
 

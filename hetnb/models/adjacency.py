@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['Adjacency']
 
-# %% ../../nbs/models/03_adjacency.ipynb #718e1cac
+# %% ../../nbs/models/03_adjacency.ipynb #520a7ace
 from collections.abc import Callable
 from typing import Any
 
@@ -16,11 +16,12 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..core.errors import HetnbError
 from .sparse import Sparse
 
-# %% ../../nbs/models/03_adjacency.ipynb #876f5bb3
+# %% ../../nbs/models/03_adjacency.ipynb #0a7d22e0
 def _inverse(values: np.ndarray) -> np.ndarray:
     return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
 
@@ -49,6 +50,8 @@ _MATRICES: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
     "symmetric": lambda a: _scaled(a, symmetric=True),
     "symmetric_loops": lambda a: _scaled(a + _identity(a.shape[0]), symmetric=True),
     "mean": lambda a: _scaled(a, symmetric=False),
+    "mean_loops": lambda a: _scaled(a + _identity(a.shape[0]), symmetric=False),
+    "sum": lambda a: a,
     "mean_reversed": lambda a: _scaled(a.T.tocsr(), symmetric=False),
 }
 
@@ -65,6 +68,7 @@ class Adjacency:
         self.device = device
         self._matrices: dict[str, Sparse] = {}
         self._hops: list[Sparse] = []
+        self.derived = WeakTensorKeyDictionary()  # what a model computed once from constant features, by features
 
     @classmethod
     def of(cls, edge_index: Tensor | Adjacency, x: Tensor | Sparse) -> Adjacency:

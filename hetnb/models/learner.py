@@ -20,11 +20,11 @@ from .problem import Problem
 from .settings import Settings
 from .spec import ModelSpec
 
-# %% ../../nbs/models/08_learner.ipynb #889396c0
+# %% ../../nbs/models/08_learner.ipynb #01f0cd2c
 class Fitted(ABC):
     "A trained model."
 
-    curves: Sequence[dict[str, float]] = ()  # by epoch, if it has any: both losses and the validation scores
+    curves: Sequence[dict[str, float]] = ()  # by epoch, if it has any: both losses and the validation score
     best_epoch = 1
     n_parameters = 0
 

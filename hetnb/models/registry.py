@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['find_model', 'configure', 'list_models', 'build_model']
 
-# %% ../../nbs/models/11_registry.ipynb #f9ebc3d5
+# %% ../../nbs/models/11_registry.ipynb #ce3c436b
 import inspect
 import re
 from dataclasses import replace
@@ -17,7 +17,7 @@ from torch import nn
 
 from ..core.errors import HetnbError, unknown_name
 from ..core.plugins import is_plugin, load_plugin
-from . import directed, hops, residual, stacks, tuned  # noqa: F401
+from . import adaptive, directed, hops, polynomial, precomputed, residual, stacks, transformers, tuned  # noqa: F401
 from .own import ARGUMENTS, own_spec
 from .settings import Settings
 from .spec import MODELS, Count, ModelSpec, Positive, Rate
@@ -100,7 +100,7 @@ def list_models() -> pd.DataFrame:
         rows.append((spec.name, spec.summary, spec.source, spec.uses_graph, ", ".join(options), space))
     return pd.DataFrame(rows, columns=["model", "summary", "source", "uses_graph", "options", "search_space"])
 
-# %% ../../nbs/models/11_registry.ipynb #3af91ec4
+# %% ../../nbs/models/11_registry.ipynb #18ae5acc
 def build_model(
     model: Any,
     in_channels: int,
@@ -109,6 +109,7 @@ def build_model(
     hidden: int = 64,
     heads: int = 8,
     dropout: float = 0.2,
+    nodes: int = 0,
 ) -> nn.Module:
     """A fresh network, to be called as `model(x, edge_index)`.
 
@@ -116,6 +117,7 @@ def build_model(
         model: A name from `hetnb models`, `file.py:Class`, `package.module:Class` or a class. Options follow `@`.
         in_channels, classes: The widths of its input and its output.
         layers, hidden, heads, dropout: Its sizes. `hidden` is per head for `gat` and `gat_sep`.
+        nodes: The graph's size, which only `linkx` needs.
 
     Example:
         >>> logits = hetnb.build_model("gcnii@alpha=0.2", 768, 18, layers=8)(data.x, data.edge_index)
@@ -129,4 +131,5 @@ def build_model(
     spec, settings = find_model(model), Settings(layers, hidden, heads, dropout=dropout)
     if spec.learner or any(len(values) > 1 for values in spec.given.values()):
         raise HetnbError(f"{spec.label} is not one network, so it has no module. Train it with run_grid or fit.")
-    return spec.make(in_channels, classes, configure(spec, settings, {k: v[0] for k, v in spec.given.items()}))
+    settings = configure(spec, settings, {name: values[0] for name, values in spec.given.items()})
+    return spec.make(in_channels, classes, settings, nodes)

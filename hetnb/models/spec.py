@@ -17,7 +17,7 @@ from pydantic import Field
 from .problem import Problem
 from .settings import Settings
 
-# %% ../../nbs/models/07_spec.ipynb #1b74451e
+# %% ../../nbs/models/07_spec.ipynb #5d60dcc0
 class ModelConfig(NamedTuple):
     in_channels: int
     out_channels: int
@@ -25,6 +25,7 @@ class ModelConfig(NamedTuple):
     hidden: int
     heads: int
     dropout: float
+    nodes: int = 0  # for a model with weights per node
 
 
 Count = Annotated[int, Field(ge=1, le=100_000)]
@@ -42,7 +43,7 @@ USUAL_SPACE: dict[str, tuple[Any, ...]] = {
 }
 USUAL = tuple(USUAL_SPACE)
 
-# %% ../../nbs/models/07_spec.ipynb #ca7a840d
+# %% ../../nbs/models/07_spec.ipynb #d70a76b6
 @dataclass(frozen=True, eq=False)
 class ModelSpec:
     "A model, declared beside its code."
@@ -56,6 +57,7 @@ class ModelSpec:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # shared settings, in place of a preset's sizes
     space: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of shared settings and its own options
     first_trial: Mapping[str, Any] = field(default_factory=dict)
+    optimiser: str = "adamw"  # or "adam", whose weight decay is an L2 penalty
     uses_graph: bool = True
     uses_features: bool = True
     uses_labels: bool = False  # of a node's neighbours, also when it predicts
@@ -89,8 +91,8 @@ class ModelSpec:
         }
         return {name: getattr(settings, name) for name in self.shared} | own | dict(settings.options)
 
-    def make(self, in_channels: int, classes: int, settings: Settings) -> Any:
-        sizes = settings.layers, settings.hidden, settings.heads, settings.dropout
+    def make(self, in_channels: int, classes: int, settings: Settings, nodes: int = 0) -> Any:
+        sizes = settings.layers, settings.hidden, settings.heads, settings.dropout, nodes
         return self.build(ModelConfig(in_channels, classes, *sizes), **dict(settings.options))
 
 # %% ../../nbs/models/07_spec.ipynb #070f44dc

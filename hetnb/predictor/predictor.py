@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['averaged', 'prediction_table', 'Predictor', 'make_predictor', 'load_predictor']
 
-# %% ../../nbs/predictor/02_predictor.ipynb #4d829f24
+# %% ../../nbs/predictor/02_predictor.ipynb #0f28ffe9
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..core.files import digest
 from ..core.graph import Graph
 from ..core.scores import score
 from ..data.drift import drift, profile
-from ..data.roles import conform, load_like, roles_of
+from ..data.roles import load_like, roles_of
 from .labels import known_labels, remember
 from .member import Member
 from .storage import read_predictor, write_predictor
@@ -40,7 +40,7 @@ def prediction_table(graph: Graph, logits: np.ndarray, state: dict[str, Any]) ->
     columns["probability"] = probabilities[np.arange(len(guess)), guess]
     return pd.DataFrame(columns | {f"p_{name}": its for name, its in zip(names, probabilities.T, strict=True)})
 
-# %% ../../nbs/predictor/02_predictor.ipynb #6fb4f152
+# %% ../../nbs/predictor/02_predictor.ipynb #c02b9596
 @dataclass(frozen=True, repr=False)
 class Predictor:
     """A fitted encoder and model, with their calibration. `hetnb.fit` and `hetnb.load_predictor` give one.
@@ -57,7 +57,7 @@ class Predictor:
         about = self.about
         return f"Predictor({about['model']} with {about['features']}, test {about['metric']} {about['test_score']})"
 
-    def predict(self, data: Any, **load_options: Any) -> pd.DataFrame:
+    def predict(self, data: Any = None, **load_options: Any) -> pd.DataFrame:
         """Score every node of a graph that has the training graph's columns. It needs no labels.
 
         Args:
@@ -69,8 +69,7 @@ class Predictor:
         Example:
             >>> hetnb.load_predictor("study/").predict("next_week/")
         """
-        roles = self.state["roles"]
-        graph = conform(data, roles) if isinstance(data, Graph) else load_like(data, roles, **load_options)
+        graph = load_like(data, self.state["roles"], **load_options)
         for member in self.members:
             if member.why_not_portable and digest(graph.node_ids) != self.state["nodes"]:
                 raise HetnbError(f"{member.why_not_portable} Fit another for {graph.name}.")
@@ -87,7 +86,7 @@ class Predictor:
         "Write it into `folder`, as JSON, safetensors and LightGBM's text, for `hetnb.load_predictor`."
         write_predictor(Path(folder).expanduser(), self.members, self.about, self.state)
 
-# %% ../../nbs/predictor/02_predictor.ipynb #8b949a15
+# %% ../../nbs/predictor/02_predictor.ipynb #a6c9ca23
 def make_predictor(
     members: Sequence[Member], graph: Graph, split: int, logits: np.ndarray, val_logits: np.ndarray
 ) -> Predictor:
@@ -108,7 +107,9 @@ def make_predictor(
         "threshold": float(calibration(np.array([[0, cut]]))[0, 1]) if graph.num_classes == 2 else None,
         "calibration": {"error_before": before[0], "error_after": after[0], "before": before[1], "after": after[1]},
     }
-    state = {"class_names": graph.class_names, "roles": roles_of(graph), "cut": cut, "calibration": calibration}
+    parts = [part for member in members for part in member.encoder.parts]
+    roles = roles_of(graph, any(part.function or "are_words" in part.steps[0].state for part in parts))
+    state = {"class_names": graph.class_names, "roles": roles, "cut": cut, "calibration": calibration}
     memory = remember(graph, split) if any(member.spec.uses_labels for member in members) else None
     return Predictor(
         members, about, state | {"profile": profile(graph), "memory": memory, "nodes": digest(graph.node_ids)}

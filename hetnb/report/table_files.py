@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['MISSING', 'LATEX', 'text_grid', 'latex_text', 'to_latex', 'to_markdown', 'to_csv', 'write_table']
 
-# %% ../../nbs/report/00_table_files.ipynb #74748a7f
+# %% ../../nbs/report/00_table_files.ipynb #a1801819
+import csv
 import re
 import unicodedata
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +85,7 @@ def to_latex(table: pd.DataFrame) -> str:
     "A booktabs `tabular`."
     return LATEX.get_template("table.tex").render(grid=text_grid(table))
 
-# %% ../../nbs/report/00_table_files.ipynb #829c97a6
+# %% ../../nbs/report/00_table_files.ipynb #eb186faf
 def to_markdown(table: pd.DataFrame) -> str:
     "A pipe table, padded so that it also reads as plain text."
     headers, rows, numeric = text_grid(table)
@@ -101,10 +103,11 @@ def to_csv(table: pd.DataFrame) -> str:
     def cell(value: Any) -> Any:
         if not isinstance(value, str) or re.fullmatch(r"[-+][\d.]+", value):
             return value
-        return spreadsheet_text(_text(value))
+        return spreadsheet_text(value)
 
     table = _flat(table).apply(lambda column: column.map(cell) if column.dtype.kind == "O" else column)
-    return table.rename(columns=cell).to_csv(index=False, float_format="%.6g", lineterminator="\n")
+    write = partial(table.rename(columns=cell).to_csv, index=False, float_format="%.6g", lineterminator="\n")
+    return write(quoting=csv.QUOTE_ALL) if "\r" in (text := write()) else text  # csv leaves a lone CR unquoted
 
 
 def write_table(table: pd.DataFrame, stem: str | Path) -> list[Path]:

@@ -26,10 +26,14 @@ from ..models.spec import ModelSpec
 from .hardware import repeatable
 from .loop import Forward, Trainer, descend
 
-# %% ../../nbs/training/05_gradient.ipynb #6a85d60b
+# %% ../../nbs/training/05_gradient.ipynb #339abb56
+def _built(spec: ModelSpec, problem: Problem, settings: Settings) -> nn.Module:
+    return spec.make(problem.features.shape[1], problem.graph.num_classes, settings, problem.graph.num_nodes)
+
+
 def _called(spec: ModelSpec, problem: Problem, settings: Settings, backward: bool = False) -> tuple[nn.Module, object]:
     with repeatable(0, problem.device):
-        model = spec.make(problem.features.shape[1], problem.graph.num_classes, settings).to(problem.device).eval()
+        model = _built(spec, problem, settings).to(problem.device).eval()
         try:
             with torch.set_grad_enabled(backward):
                 output = Forward(model, problem, spec.uses_graph)() if backward else model(*problem.plain)
@@ -52,12 +56,13 @@ def _workable(spec: ModelSpec, problem: Problem, settings: Settings) -> Problem:
             problem.cache[key] = replace(problem, precision="float32")
     return problem.cache[key]
 
-# %% ../../nbs/training/05_gradient.ipynb #9b6ce013
+# %% ../../nbs/training/05_gradient.ipynb #3b9c57f1
 @dataclass
 class FittedNetwork(Fitted):
     model: nn.Module  # with the best epoch's weights
     spec: ModelSpec
     settings: Settings
+    nodes: int  # of the graph that it was built for
 
     def logits(self, problem: Problem, known: np.ndarray) -> np.ndarray:
         problem = _workable(self.spec, problem, self.settings)
@@ -66,26 +71,29 @@ class FittedNetwork(Fitted):
 
     def save(self, folder: Path) -> None:
         safetensors.torch.save_model(self.model, str(folder / "weights.safetensors"))
+        if not self.spec.serves_new_nodes:
+            (folder / "nodes.txt").write_text(str(self.nodes))
 
-# %% ../../nbs/training/05_gradient.ipynb #2261c671
+# %% ../../nbs/training/05_gradient.ipynb #ea716e5d
 class GradientDescent(Learner):
     kind = "network"
 
     def fit(self, problem: Problem, split: int, settings: Settings, seed: int, tick: Callable[[], object]) -> Fitted:
         problem = _workable(self.spec, problem, settings)
         with repeatable(seed, problem.device), reusing_memory():
-            model = self.spec.make(problem.features.shape[1], problem.graph.num_classes, settings).to(problem.device)
-            fitted = FittedNetwork(model, self.spec, settings)
+            model = _built(self.spec, problem, settings).to(problem.device)
+            fitted = FittedNetwork(model, self.spec, settings, problem.graph.num_nodes)
             trainer = Trainer(model, problem.stages(split), settings, self.spec.uses_graph)
             fitted.curves, fitted.best_epoch = descend(trainer, settings, tick)
         fitted.n_parameters = sum(parameter.numel() for parameter in model.parameters())
         return fitted
 
     def load(self, folder: Path, settings: Settings, in_channels: int, classes: int) -> Fitted:
+        nodes = 0 if self.spec.serves_new_nodes else int((folder / "nodes.txt").read_text())
         with repeatable(0, torch.device("cpu")):
-            model = self.spec.make(in_channels, classes, settings)
+            model = self.spec.make(in_channels, classes, settings, nodes)
         safetensors.torch.load_model(model, folder / "weights.safetensors")
-        return FittedNetwork(model, self.spec, settings)
+        return FittedNetwork(model, self.spec, settings, nodes)
 
     def memory(self, problem: Problem, settings: Settings) -> dict[str, int]:
         spec, (nodes, inputs), classes = self.spec, problem.features.shape, problem.graph.num_classes
@@ -93,7 +101,7 @@ class GradientDescent(Learner):
         weights = (inputs + settings.layers * width) * width
         if not spec.code_hash:
             with torch.device("meta"):  # shapes without storage
-                weights = sum(parameter.numel() for parameter in spec.make(inputs, classes, settings).parameters())
+                weights = sum(parameter.numel() for parameter in _built(spec, problem, settings).parameters())
         sparse = not spec.code_hash and is_mostly_zero(problem.features)
         per_edge = BYTES_PER_ENTRY + 12 * settings.heads * settings.layers * ("heads" in spec.shared)
         return {

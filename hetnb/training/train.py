@@ -55,9 +55,11 @@ def train(
     cut = choose_cut(truth, val_logits, settings.metric) if settings.threshold and logits.shape[1] == 2 else 0
     return Trained(fitted, shifted(logits, cut), score(truth, shifted(val_logits, cut)), seconds)
 
-# %% ../../nbs/training/06_train.ipynb #a01875dd
+# %% ../../nbs/training/06_train.ipynb #19c750e7
 def check_memory(spec: ModelSpec, problem: Problem, settings: Settings, available: int) -> None:
-    "Refuse a run whose estimate exceeds `available` bytes."
+    "Refuse a run whose estimate exceeds `available` bytes, or which cannot be inductive."
+    if problem.graph.splits.inductive and not spec.serves_new_nodes:
+        raise HetnbError(f"{spec.label} has weights for each node, so it cannot train on an inductive split.")
     parts = learner_of(spec).memory(problem, settings)
     parts |= spec.extra_memory(problem, settings) if spec.extra_memory else {}
     if sum(parts.values()) > available:
