@@ -79,7 +79,9 @@ def test_the_tuned_loop_follows_an_ordinary_one(graph, name):
     (x, edge_index), labels = problem.plain, torch.tensor(graph.labels)
     rows, val, _ = graph.splits.nodes(0)
     torch.manual_seed(0)
-    trainer = Trainer(MODELS[name].make(x.shape[1], 3, settings, len(x)), problem.stages(0), settings, MODELS[name].uses_graph)
+    trainer = Trainer(
+        MODELS[name].make(x.shape[1], 3, settings, len(x)), problem.stages(0), settings, MODELS[name].uses_graph
+    )
     torch.manual_seed(0)
     model = MODELS[name].make(x.shape[1], 3, settings, len(x))
     optimiser = torch.optim.AdamW(
@@ -94,7 +96,9 @@ def test_the_tuned_loop_follows_an_ordinary_one(graph, name):
         tuned = dict(zip(["train_loss", "val_loss", "score"], trainer.epoch().tolist(), strict=True))
         assert tuned["train_loss"] == pytest.approx(loss.item(), rel=1e-4)
         # A bias before a batch norm has a gradient of rounding noise, which Adam turns into full steps.
-        assert tuned["val_loss"] == pytest.approx(val_loss.item(), rel=0.03 if name.startswith("gcn") or "tuned" in name or name == "linkx" else 1e-4)
+        assert tuned["val_loss"] == pytest.approx(
+            val_loss.item(), rel=0.03 if name.startswith("gcn") or "tuned" in name or name == "linkx" else 1e-4
+        )
 
 
 def test_the_first_best_epoch_is_kept_and_patience_counts_from_it(graph):

@@ -87,10 +87,10 @@ def test_blank_scores_and_slips_of_case_are_announced(runs):
         experiments(runs.assign(model=runs.model.mask(runs.index == 0, "GCN")))
 
 
-def test_the_tuning_split_is_left_out_of_tests(runs):
+def test_the_tuning_split_is_named_and_stays_in_the_tests(runs):
     tuning = runs[runs.split == 2].assign(stage="tune", macro_f1=np.nan)
-    assert 2 not in experiments(pd.concat([runs, tuning]))[0].test_scores.index
-    assert set(paired_tests(runs.assign(preset="search")).n) == {9}
+    assert experiments(pd.concat([runs, tuning]))[0].tuning_splits == [2]
+    assert set(paired_tests(runs.assign(preset="search")).n) == {10}
 
 
 def test_equal_differences_on_two_splits_prove_nothing():

@@ -13,7 +13,7 @@ import numpy as np
 
 from .graph import Graph
 
-# %% ../../nbs/core/04_summary.ipynb #c814be8c
+# %% ../../nbs/core/04_summary.ipynb #288804ba
 def class_mixing(edges: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     "B, (classes, classes), from undirected `edges` listed once."
     size = classes + 1  # row and column 0 collect the unlabelled
@@ -24,7 +24,7 @@ def class_mixing(edges: np.ndarray, labels: np.ndarray, classes: int) -> np.ndar
 
 
 def label_homophily(edges: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    "Edge and adjusted homophily, without building B. Both need a labelled edge, and the second two classes, or are NaN."
+    "Edge and adjusted homophily, without B. Both need a labelled edge, and the second two classes, or are NaN."
     ends = labels[edges]
     ends = ends[(ends >= 0).all(axis=1)]
     if not len(ends):

@@ -82,15 +82,15 @@ def _labels_in_text(graph: Graph, texts: tuple[str, ...]) -> Iterator[str]:
     if own and own / len(nodes) > max(0.01, 2 * others / max(compared, 1)):
         yield f"The label appears in the text of {own:,} of {len(nodes):,} nodes, which may give the class away."
 
-# %% ../../nbs/data/05_audit.ipynb #c5200315
-def audit(graph: Graph) -> list[str]:
+# %% ../../nbs/data/05_audit.ipynb #f04a8545
+def audit(graph: Graph, leaked: list[str] | None = None) -> list[str]:
     "One sentence for each finding, with the graph's `leaks` last; none for a clean graph."
     findings = list(_thin_parts(graph))
     if graph.text is not None and graph.kind != "words":
         findings += _copies(graph, (" ".join(text.casefold().split()) for text in graph.text), "texts")
         findings += _labels_in_text(graph, graph.text)
     findings += _copies(graph, (hash(row.tobytes()) for block in _rows(graph) for row in block), "features")
-    return findings + leaks(graph)
+    return findings + (leaks(graph) if leaked is None else leaked)
 
 # %% ../../nbs/data/05_audit.ipynb #c4158819
 def column_table(graph: Graph) -> pd.DataFrame:

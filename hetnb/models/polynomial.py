@@ -17,13 +17,15 @@ from .network import Network, select
 from .operators import Input, drop_input, dropout
 from .spec import Count, Fraction, ModelConfig, Rate, register
 
-# %% ../../nbs/models/25_polynomial.ipynb #84f45c29
+# %% ../../nbs/models/25_polynomial.ipynb #5cf9279a
 class GPRGNN(Network):
     "Chien et al. 2021."
 
-    def __init__(self, config: ModelConfig, *, hops: Count = 10, alpha: Fraction = 0.1, hop_dropout: Rate = 0.5):
+    def __init__(
+        self, config: ModelConfig, *, hops: Count = 10, alpha: Fraction = 0.1, hop_dropout: Rate | None = None
+    ):
         super().__init__()
-        self.rate, self.hop_rate = config.dropout, hop_dropout
+        self.rate, self.hop_rate = config.dropout, config.dropout if hop_dropout is None else hop_dropout
         self.embed, self.head = Linear(config.in_channels, config.hidden), Linear(config.hidden, config.out_channels)
         start = [alpha * (1 - alpha) ** hop for hop in range(hops)] + [(1 - alpha) ** hops]
         self.gamma = nn.Parameter(torch.tensor(start, dtype=torch.float32))
@@ -53,7 +55,7 @@ register(
         "dropout": (0.0, 0.2, 0.5, 0.7),
         "weight_decay": (0.0, 1e-4, 5e-4, 5e-3, 2e-2),
         "alpha": (0.1, 0.5, 0.9, 1.0),
-        "hop_dropout": (0.0, 0.5, 0.7),
+        "hop_dropout": (None, 0.0, 0.7),
     },
     first_trial={"lr": 0.01, "hidden": 64, "dropout": 0.5, "weight_decay": 5e-3, "alpha": 0.5},
 )

@@ -5,11 +5,10 @@
 # %% auto #0
 __all__ = ['AttentionBlock', 'Tuned', 'TunedGCN', 'TunedSAGE', 'TunedGAT']
 
-# %% ../../nbs/models/23_tuned.ipynb #edaaf55d
+# %% ../../nbs/models/23_tuned.ipynb #d80af7c0
 from functools import partial
 from typing import Any, Literal
 
-import torch
 from torch import Tensor, nn
 
 from .adjacency import Adjacency

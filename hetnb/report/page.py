@@ -22,7 +22,7 @@ from ..core.files import digest, resource, write_text
 from .style import write_figure
 from .table_files import LATEX, text_grid, write_table
 
-# %% ../../nbs/report/05_page.ipynb #ab5a7f66
+# %% ../../nbs/report/05_page.ipynb #f1b024e4
 TEMPLATES = Environment(
     loader=FileSystemLoader(resource("templates")),
     autoescape=select_autoescape(),
@@ -48,8 +48,9 @@ class Section:
     subject: str = ""  # tells its exhibits from those of other sections
     numbers: dict[str, str] = field(default_factory=dict)  # such as "Table 2", by exhibit
     headline: str = ""
+    folded: bool = False
 
-# %% ../../nbs/report/05_page.ipynb #f84178f0
+# %% ../../nbs/report/05_page.ipynb #4347171b
 def _slug(text: str) -> str:
     slug = re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")
     return slug if slug == text and len(slug) <= 24 else f"{slug[:18].strip('_')}_{digest(text)[:5]}".strip("_")
@@ -70,7 +71,7 @@ def write_exhibit(section: Section, name: str, folder: Path) -> dict[str, Any]:
     return shown | {"files": files, "picture": picture, "width": round(110 * content.get_figwidth())}
 
 
-def write_page(title: str, sections: Sequence[Section], folder: Path) -> Path:
+def write_page(title: str, sections: Sequence[Section], folder: Path, template: str = "report.html") -> Path:
     "Write `index.html`, `tables.tex`, `tables/` and `figures/`, and return the first. Empty parts are left out."
     shown = []
     for section in sections:
@@ -79,5 +80,5 @@ def write_page(title: str, sections: Sequence[Section], folder: Path) -> Path:
             shown.append((section, [write_exhibit(section, name, folder) for name in names]))
     tables = [exhibit for _, exhibits in shown for exhibit in exhibits if exhibit["grid"]]
     write_text(folder / "tables.tex", LATEX.get_template("tables.tex").render(tables=tables))
-    write_text(folder / "index.html", TEMPLATES.get_template("report.html").render(title=title, sections=shown))
+    write_text(folder / "index.html", TEMPLATES.get_template(template).render(title=title, sections=shown))
     return folder / "index.html"

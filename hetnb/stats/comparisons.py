@@ -16,7 +16,7 @@ from .evidence import ESTIMATE, Evidence
 from .experiments import Cell, Experiment
 from .significance import ALPHA, corrected_t, holm
 
-# %% ../../nbs/stats/03_comparisons.ipynb #05542f62
+# %% ../../nbs/stats/03_comparisons.ipynb #e00d30c0
 def with_holm(table: pd.DataFrame) -> pd.DataFrame:
     "`table` with its `p` corrected over its own rows, and their number."
     return table.assign(p_holm=holm(table.p), family=int(table.p.notna().sum()))
@@ -29,7 +29,7 @@ def paired_tests_of(evidence: Evidence, pairs: Sequence[tuple[str, str]] | None 
         for a, b in combinations(one.models, 2) if pairs is None else pairs:
             weights = {(features, a): 1, (features, b): -1}
             if set(weights) <= set(one.cells):
-                means = one.test_scores[list(weights)].dropna().mean()
+                means = one.scores[list(weights)].dropna().mean()
                 differences = evidence.differences(weights)
                 plain = corrected_t(differences, 0)[3:5] if len(differences) > 1 else (np.nan, np.nan)
                 rows.append([features, a, b, *means, *evidence.estimate(weights).values(), *plain])
@@ -37,11 +37,11 @@ def paired_tests_of(evidence: Evidence, pairs: Sequence[tuple[str, str]] | None 
     table = with_holm(pd.DataFrame(rows, columns=columns))
     return table.assign(distinguished=table.p_holm < ALPHA)
 
-# %% ../../nbs/stats/03_comparisons.ipynb #a4ccfc79
+# %% ../../nbs/stats/03_comparisons.ipynb #d5c9d244
 def validation_scores(one: Experiment) -> pd.DataFrame:
-    "(splits, cells): validation scores on the splits that tests use; NaN where there are none."
+    "(splits, cells): validation scores; NaN where there are none."
     column = "val_macro_f1" if one.metric == "macro_f1" and one.runs.val_macro_f1.notna().all() else "val_score"
-    return one.by_split(column).drop(index=one.tuning_splits)
+    return one.by_split(column)
 
 
 def winners(validation: pd.DataFrame) -> pd.Series:
@@ -54,7 +54,7 @@ def best_cell(one: Experiment) -> Cell:
     "The cell that wins validation on the most splits; on a tie, that with the better mean."
     validation = validation_scores(one).dropna(axis="columns", how="all")
     if validation.empty:
-        return one.test_scores.mean().idxmax()
+        return one.scores.mean().idxmax()
     won = list(winners(validation))
     return max(validation, key=lambda cell: (won.count(cell), validation[cell].mean()))
 
@@ -64,13 +64,13 @@ def chosen_scores(one: Experiment) -> pd.Series:
     validation = validation_scores(one).dropna(subset=[best_cell(one)])
     return pd.Series({split: one.scores.at[split, cell] for split, cell in winners(validation).items()}, dtype=float)
 
-# %% ../../nbs/stats/03_comparisons.ipynb #5ad97ba3
+# %% ../../nbs/stats/03_comparisons.ipynb #57eb86f1
 def best_cells_of(evidence: Evidence) -> pd.DataFrame:
     "Every cell minus the best one, which comes first."
     one = evidence.experiment
     best = best_cell(one)
     others = [cell for cell in one.scores.mean().sort_values(ascending=False).index if cell != best]
-    rows = [{"n": one.test_scores[best].count(), "difference": 0.0, "method": ""}]
+    rows = [{"n": one.scores[best].count(), "difference": 0.0, "method": ""}]
     rows += [evidence.estimate({cell: 1, best: -1}) for cell in others]
     cells = one.scores[[best, *others]].mean().rename_axis(["features", "model"]).reset_index(name="mean")
     table = with_holm(cells.join(pd.DataFrame(rows, columns=ESTIMATE)))

@@ -55,7 +55,7 @@ def side_by_side(base: Experiment, variants: Mapping[str, Experiment]) -> Experi
         parts.append(runs.assign(model=[tagged(model, tag) for model in runs.model]))
     return replace(base, runs=pd.concat(parts, ignore_index=True))
 
-# %% ../../nbs/stats/07_controls.ipynb #8d0aba71
+# %% ../../nbs/stats/07_controls.ipynb #5655b558
 def variant_effects_of(found: Sequence[Experiment], predictions: Predictions | None = None) -> pd.DataFrame:
     "Each cell of each variant minus the same cell of its base. The intervals are not corrected for their number."
     rows = []
@@ -66,6 +66,6 @@ def variant_effects_of(found: Sequence[Experiment], predictions: Predictions | N
             for features, model in one.cells:
                 weights = {(features, tagged(model, one.variant)): 1, (features, model): -1}
                 if set(weights) <= set(both.cells):
-                    means, estimate = both.test_scores[list(weights)].dropna().mean(), evidence.estimate(weights)
+                    means, estimate = both.scores[list(weights)].dropna().mean(), evidence.estimate(weights)
                     rows.append([base.label, one.variant, features, model, *means, *estimate.values()])
     return pd.DataFrame(rows, columns=["experiment", "variant", "features", "model", "mean", "mean_base", *ESTIMATE])

@@ -36,7 +36,7 @@ def in_order(names: Iterable[str], known: Sequence[str]) -> list[str]:
     "The distinct `names`: the `known` ones in that order, then the rest alphabetically."
     return sorted(set(names), key=lambda name: ([*known, family(name)].index(family(name)), name))
 
-# %% ../../nbs/stats/00_experiments.ipynb #5e619d41
+# %% ../../nbs/stats/00_experiments.ipynb #cfd46e99
 USUAL_RATIO = 20 / 60  # test nodes per training node, where a table does not say
 
 
@@ -96,16 +96,13 @@ class Experiment:
 
     @cached_property
     def tuning_splits(self) -> list[int]:
-        "The splits on which a search chose the settings, if others remain."
+        "The splits on which a search chose the settings for other splits too."
+        if self.runs.preset.iloc[0] == "study" or "tune_on=each" in self.variant:
+            return []
         tuned = set(self.runs.split[self.runs.tuned_here])
         if not tuned and self.runs.preset.iloc[0] in ("search", "fair"):
             tuned = {0} & set(self.scores.index)  # the tuning rows were left out of the table
         return sorted(tuned) if len(tuned) < len(self.scores) else []
-
-    @cached_property
-    def test_scores(self) -> pd.DataFrame:
-        "`scores` without the tuning split: what tests and intervals use."
-        return self.scores.drop(index=self.tuning_splits)
 
     @cached_property
     def ratio(self) -> float:

@@ -49,7 +49,7 @@ def _cube(table: pd.DataFrame, features: list[str], models: list[str]) -> np.nda
     cells = pd.MultiIndex.from_product([features, models])
     return table.reindex(columns=cells).to_numpy().T.reshape(len(features), len(models), -1)
 
-# %% ../../nbs/stats/06_interactions.ipynb #c58dc76b
+# %% ../../nbs/stats/06_interactions.ipynb #bd17c507
 def _test(evidence: Evidence, effect: np.ndarray, draws: np.ndarray | None, free: int) -> dict[str, Any]:
     if effect.shape[-1] > 1:
         test = corrected_f(effect, evidence.experiment.ratio)
@@ -62,8 +62,8 @@ def _test(evidence: Evidence, effect: np.ndarray, draws: np.ndarray | None, free
 def interactions_of(evidence: Evidence) -> pd.DataFrame:
     "Tests of features, model and their interaction, and how the variance divides. `p_plain` is ordinary ANOVA's."
     one = evidence.experiment
-    levels = [one.features, one.models, [f"split {split}" for split in one.test_scores.index]]
-    scores = _cube(one.test_scores, one.features, one.models)
+    levels = [one.features, one.models, [f"split {split}" for split in one.scores.index]]
+    scores = _cube(one.scores, one.features, one.models)
     kept = complete_block(~np.isnan(scores))
     scores = scores[np.ix_(*kept)]
     features, models, splits = ([names[index] for index in its] for names, its in zip(levels, kept, strict=True))

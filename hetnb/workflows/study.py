@@ -24,7 +24,7 @@ from ..core.files import write_text
 from ..core.graph import Graph
 from ..core.run_table import write_runs_csv
 from ..core.scores import score
-from ..data.audit import audit, column_table
+from ..data.audit import audit
 from ..data.leaks import leaks
 from ..data.load import load
 from ..grid.inputs import Inputs
@@ -34,7 +34,6 @@ from ..grid.presets import edges_of_range, model_list
 from ..grid.spec import Plan
 from ..grid.status import duration
 from ..grid.store import Predictions, Store
-from ..homophily.measure import measure
 from ..report.table_files import to_csv
 from ..stats.verdict import verdict
 from ..study.search import Search
@@ -79,14 +78,7 @@ def _plan(graph: Graph, features: Any, model: Any, options: Options) -> tuple[Pl
         plan = replace(plan, cells=tuple(cells))
     return plan, inputs
 
-# %% ../../nbs/workflows/01_study.ipynb #6a60cf83
-def _homophily(search: Search, features: str) -> pd.DataFrame:
-    spec = next(entry.template for entry in search.board.entries if entry.features == features)
-    metrics = ["h_edge", "h_adj", "LI", "h_S", "h_F", "h_GE", "J_agnostic", "J_aware"]
-    values = measure(search.inputs.graph, search.inputs.matrix(spec), metrics)
-    return pd.DataFrame({features: values}).T.round(4).rename_axis("features").reset_index()
-
-
+# %% ../../nbs/workflows/01_study.ipynb #a616c0ea
 def _majority(graph: Graph, splits: tuple[int, ...]) -> dict[str, float]:
     rows = []
     for split in splits:
@@ -119,7 +111,7 @@ def _edges_of_range(search: Search, best: dict[str, Any]) -> list[str]:
             return [f"{winner.features} x {winner.model}: {', '.join(edges)}"]
     return []
 
-# %% ../../nbs/workflows/01_study.ipynb #a769e47e
+# %% ../../nbs/workflows/01_study.ipynb #dbc12344
 def _conclude(search: Search, folder: Path, margin: float, found: dict[str, Any], end: float) -> dict[str, Any]:
     graph, runs, store = search.inputs.graph, search.table(), search.store
     if runs.empty and search.interrupted:
@@ -127,21 +119,21 @@ def _conclude(search: Search, folder: Path, margin: float, found: dict[str, Any]
     if runs.empty:
         causes = search.failed() or [row["why"] for row in search.summary()["skipped"]]
         raise HetnbError(f"No run finished. {causes[0]} A rerun goes on, perhaps with a longer time_limit.")
-    majority, inductive = _majority(graph, search.plan.splits), graph.splits.inductive
-    given = {"margin": margin, "leaks": found["leaks"], "majority": majority, "inductive": inductive}
-    result = verdict(runs, predictions=Predictions(store), **given)
+    result = verdict(runs, predictions=Predictions(store), margin=margin, leaks=found["leaks"])
+    result |= {"majority": _majority(graph, search.plan.splits), "audit": found["audit"]}
+    result |= {"split_scheme": graph.splits.scheme, "inductive": graph.splits.inductive}
     write_runs_csv(runs, folder / "runs.csv")
-    homophily = _homophily(search, result["best"]["features"])
     kept, predictions = keep_winner(search, result["best"], folder, end)
     write_text(folder / "predictions.csv", to_csv(predictions))
-    result |= kept | {"cautions": _cautions(graph) + kept["cautions"], "majority": majority, "failed": search.failed()}
+    result |= kept | {"cautions": _cautions(graph) + kept["cautions"], "failed": search.failed()}
     result["edge_of_range"] = _edges_of_range(search, result["best"])
     result["search"] = search.summary() | {"time_limit": found["limit"], "seconds": time.monotonic() - found["start"]}
     write_text(folder / "verdict.json", json.dumps(result, indent=2) + "\n")
-    write_study_page(folder, graph, runs, store, result, found["audit"], column_table(graph), homophily)
+    x = search.inputs.matrix(next(e.template for e in search.board.entries if e.features == result["best"]["features"]))
+    write_study_page(folder, graph, x, runs, result, predictions)
     return result
 
-# %% ../../nbs/workflows/01_study.ipynb #3a7fbd21
+# %% ../../nbs/workflows/01_study.ipynb #162f57fa
 def run_study(
     graph: Any,
     folder: str | Path,
@@ -174,7 +166,8 @@ def run_study(
     checked, store = _study_options(graph, options), Store(results or folder / "runs")
     plan, inputs = _plan(graph, features, model, checked)
     limit = checked.time_limit or TIME_LIMIT
-    found = {"audit": audit(inputs.graph), "leaks": leaks(inputs.graph), "limit": limit, "start": start}
+    leaked = leaks(inputs.graph)
+    found = {"audit": audit(inputs.graph, leaked), "leaks": leaked, "limit": limit, "start": start}
     for finding in found["audit"]:
         warn(finding)
     closing = min(0.4 * limit, 5 + 0.01 * limit + 6e-6 * (graph.num_nodes + graph.num_edges))

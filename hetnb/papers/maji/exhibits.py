@@ -108,7 +108,7 @@ def capacity_controls(base: Experiment, found: Sequence[Experiment], predictions
                 rows.append({"experiment": base.label, **row, "paper: layers / hidden / mean": paper})
     return pd.DataFrame(rows)
 
-# %% ../../../nbs/papers/maji/02_exhibits.ipynb #26905a74
+# %% ../../../nbs/papers/maji/02_exhibits.ipynb #6ba9ac25
 def _graphs(main: Sequence[Experiment]) -> pd.DataFrame:
     names = {name: paper_dataset(one) for one in main for name in (one.dataset, one.label)}
     ours, theirs = graph_table(main), published("datasets").set_index("dataset")
@@ -136,7 +136,7 @@ def _gat_tests(evidence: Evidence) -> pd.DataFrame:
 
 
 def amend_overview(section: Section, found: Sequence[Experiment], main: Sequence[Evidence]) -> None:
-    "Add the capacity controls and, to a reproduction, Tables 1, 4 and 5. `main` are the experiments that are no controls."
+    "Add the capacity controls and, to a reproduction, Tables 1, 4 and 5. `main` holds no controls."
     plain, shown = [each.experiment for each in main], section.exhibits
     if any(map(reproduces, plain)):
         section.numbers = {"graphs": "Table 1", "by_graph": "Table 4", "gat_sep": "Table 5", "capacity": "Table 7"}

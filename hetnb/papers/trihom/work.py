@@ -177,8 +177,19 @@ def _checked_versions(study: Study, runs: pd.DataFrame) -> Iterator[tuple[str, .
             )
         yield *key, version
 
-# %% ../../../nbs/papers/trihom/06_work.ipynb #8158015a
-_OTHER_COLUMNS = (*GRAPH_KEY, *"features_hash nodes edges classes width notes convention format graph".split())
+# %% ../../../nbs/papers/trihom/06_work.ipynb #8e605f21
+_OTHER_COLUMNS = (
+    *GRAPH_KEY,
+    "features_hash",
+    "nodes",
+    "edges",
+    "classes",
+    "width",
+    "notes",
+    "convention",
+    "format",
+    "graph",
+)
 
 
 def _measuring_jobs(study: Study, keys: dict[str, tuple[str, ...]]) -> Iterator[Call]:
