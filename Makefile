@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 WORKERS ?= 2
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test test-slurm lint export lab docs benchmark
+.PHONY: run test test-slurm test-gpu lint export lab docs benchmark
 
 run: .venv/ready
 	"$(BIN)/hetnb" run sample --workers $(WORKERS)
@@ -23,6 +23,9 @@ test: .venv/ready
 
 test-slurm: .venv/ready
 	tests/with_slurm.sh "$(BIN)/pytest" -m slurm
+
+test-gpu: .venv/ready
+	"$(BIN)/pytest" -m gpu tests/test_gpu.py
 
 lint: .venv/ready
 	"$(BIN)/ruff" check .

@@ -22,6 +22,8 @@ BELOW = {
     **{name: {"core"} for name in ("data", "embeddings", "models", "homophily")},
     "training": {"core", "models"},
     "grid": {"core", "models", "training", "data", "embeddings"},
+    "predictor": {"core", "models", "training", "data", "embeddings", "grid"},
+    "study": {"core", "models", "training", "grid", "predictor"},
     "stats": {"core"},
     "report": {"core", "stats", "homophily"},
 }

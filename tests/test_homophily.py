@@ -287,7 +287,7 @@ def test_mistakes_in_ones_own_metric_are_explained(metrics, message):
 
 @pytest.mark.parametrize("as_published", [False, True])
 def test_ten_thousand_classes_stay_small(as_published):
-    nodes, rng = 20_002, np.random.default_rng(0)
+    nodes, rng = 20_000, np.random.default_rng(0)
     arcs = [(node, (node + step) % nodes) for node in range(nodes) for step in (1, 2)]
     graph = make_graph(arcs, np.arange(nodes) // 2)
     x = sp.csr_array((rng.random(nodes), (np.arange(nodes), rng.integers(8, size=nodes))))

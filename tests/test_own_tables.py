@@ -159,16 +159,14 @@ def test_what_is_dropped_is_counted(read):
     ("arguments", "message"),
     [
         ({"nodes": NODES + "\n7,Café society,history,1.25,train\n"}, "rows 3 and 8 both have the id '7'.*'label'"),
+        ({"nodes": NODES + "7,Café society,food,2,train\n"}, "rows 3 and 7.*'score'.*--columns"),
         ({"nodes": NODES + "7,Café society,food,1.25,test\n"}, "rows 3 and 7.*'split'"),
-        ({"nodes": NODES.replace("1.25", "NaN")}, "row 3: the feature 'score' is 'NaN'"),
-        ({"nodes": NODES.replace("1.25", "")}, "row 3: the feature 'score' is blank"),
-        ({"nodes": NODES.replace("1.25", "1e99")}, "row 3: the feature 'score'"),
+        ({"nodes": NODES.replace("1.25", "1.2S")}, "row 3: the feature 'score' is '1.2S'"),
         ({"nodes": NODES.replace("NA,On", ",On")}, "row 4: the id is blank"),
         ({"nodes": NODES.replace(",val", ",vla")}, "row 4: split is 'vla'"),
         ({"nodes": NODES.replace(",val", ",test")}, "no val nodes"),
         ({"nodes": NODES.replace("Café society", "Café, society")}, "row 3 has more fields"),
         ({"nodes": NODES.replace("Untitled", '"Untitled')}, "opens in row 6 never closes"),
-        ({"nodes": NODES.replace("label", "genus")}, "no label column among: id, title, genus.*--label"),
         ({"nodes": NODES.replace("score", "title")}, "two columns named 'title'"),
         ({"nodes": "id,label,train,val,test\n7,a,1,0,0\n12,a,0,1,1\n13,b,0,0,1\n"}, "row 3.*two of train, val"),
         ({"nodes": 'id,label,views\n12,a,"1,234"\n13,b,7\n'}, "row 2: views is '1,234'.*decimals or thousands"),
@@ -181,7 +179,6 @@ def test_what_is_dropped_is_counted(read):
         ({"edges": "source,target\n"}, "has no edges"),
         ({"edges": "when,who,whom\n1,7,12\n"}, "--source"),
         ({"label": "lable"}, "Did you mean 'label'"),
-        ({"columns": "title"}, "row 2: the feature 'title'"),
         ({"columns": "label"}, "cannot be a feature"),
         ({"core": 3}, "does not apply"),
     ],
@@ -299,9 +296,9 @@ def test_twitch_as_own_data(real_data):
 
     graph = twitch("RU", id="new_id")
     assert (graph.num_nodes, graph.num_edges) == (4_385, 37_304)
-    assert graph.provenance["columns"]["features"] == ["days", "views", "partner"]
+    assert list(graph.columns) == ["days", "views", "partner"]
     with pytest.raises(HetnbError, match="--id new_id"):
         twitch("RU")
-    with pytest.raises(HetnbError, match=r"rows 1388 and 1511.*'views'.*--columns"):
-        twitch("FR", id="new_id")
+    with pytest.warns(HetnbWarning, match=r"first of each is kept.*rows 1388 and 1511.*'views'"):
+        assert twitch("FR", id="new_id").num_nodes == 6_549
     assert twitch("FR", id="new_id", columns="days,partner").num_nodes == 6_549

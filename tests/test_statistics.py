@@ -149,7 +149,7 @@ def test_does_the_graph_help(mlp, rewired, noise, expected):
     control = simulate_runs({"x": {"sage": rewired}}, noise=noise, seed=1).assign(graph_hash="other")
     runs = pd.concat([real.assign(variant="epochs=5"), control.assign(variant="control=rewired,epochs=5")])
     result = verdict(runs)
-    assert result["graph_helps"] == expected and list(result["against"]) == ["mlp", "rewired"]
+    assert result["graph_helps"] == expected and list(result["against"]) == ["no_graph", "mlp", "rewired"]
     assert json.loads(json.dumps(result, allow_nan=False)) == result
 
 
@@ -164,7 +164,7 @@ def test_the_choice_is_made_on_validation_within_each_split(runs):
 def test_controls_on_other_splits_or_features_are_not_paired(runs):
     control = runs.assign(variant="control=rewired")
     with pytest.warns(HetnbWarning, match="leaves them out"):
-        assert list(verdict(pd.concat([runs, control.assign(splits_hash="other")]))["against"]) == ["mlp"]
+        assert list(verdict(pd.concat([runs, control.assign(splits_hash="other")]))["against"]) == ["no_graph", "mlp"]
     with pytest.warns(HetnbWarning, match="not paired"):
         assert variant_effects_of(experiments(pd.concat([runs, control.assign(features_hash="other")]))).empty
 

@@ -36,8 +36,9 @@ def test_legacy_encodings_are_read_and_reported(tmp_path, content, encoding):
         assert read_text(saved(tmp_path, content.encode(encoding))) == content
 
 
-def test_a_stray_byte_late_in_utf8_spoils_nothing(tmp_path):
-    assert read_text(saved(tmp_path, CLEAN.encode() * 9000 + b"caf\xe9")) == CLEAN * 9000 + "café"
+def test_a_stray_byte_late_in_utf8_is_named(tmp_path):
+    with pytest.raises(HetnbError, match=r"line 120,001 is not valid utf_8.*--encoding"):
+        read_text(saved(tmp_path, CLEAN.encode() * 60_000 + b"caf\xe9"))
 
 
 @pytest.mark.parametrize(

@@ -154,16 +154,24 @@ def homophily(args: Namespace) -> int:
         print("\n".join(f"{name:<15}{value:9.4f}  {notes.get(name, '')}".rstrip() for name, value in values.items()))
     return 0
 
-# %% ../../nbs/cli/01_commands.ipynb #149155a6
+# %% ../../nbs/cli/01_commands.ipynb #b1b1edb0
 def _grid_options(args: Namespace) -> dict[str, Any]:
     given = {name: value for name, value in vars(args).items() if value is not None}
     read_launch(**(options := {name: given[name] for name in OPTIONS if name in given}))  # before the data is read
     return options | {name: given[name] for name in ("features", "model", "results") if name in given}
 
 
+def _start_workers(options: dict[str, Any], default: int | None) -> None:
+    from hetnb.grid.workers import fork_workers
+
+    if not (options.get("slurm") or options.get("dry_run")):
+        fork_workers(read_options(workers=options["workers"]).workers if "workers" in options else default)
+
+
 def run(args: Namespace) -> int:
     "Train the missing runs of a features x models grid."
     options, graph = _grid_options(args), _graph(args)
+    _start_workers(options, 1)
     runs = hetnb.run_grid(graph, **options)
 
     from hetnb.report.tables import score_table
@@ -206,7 +214,7 @@ def export(args: Namespace) -> int:
     print(f"Wrote {len(runs)} runs to {path}")
     return 0
 
-# %% ../../nbs/cli/01_commands.ipynb #c507a5ad
+# %% ../../nbs/cli/01_commands.ipynb #bda0ca61
 def report(args: Namespace) -> int:
     "Write tables, figures and index.html from stored runs."
     from hetnb.grid.store import DEFAULT_RESULTS
@@ -218,6 +226,7 @@ def report(args: Namespace) -> int:
 def study(args: Namespace) -> int:
     "Go from a graph to a verdict."
     options, graph = _grid_options(args), _graph(args)
+    _start_workers(options, None)
     result = hetnb.run_study(graph, args.output, margin=args.margin, **options)
 
     from hetnb.report.findings import about_verdict

@@ -41,7 +41,7 @@ def match_ids(ends: pd.Series, ids: pd.Series) -> tuple[np.ndarray, int]:
         positions[unknown] = _positions(_loose(ends[unknown]), loose.mask(loose.duplicated(keep=False)))
     return positions, int((positions[unknown] >= 0).sum())
 
-# %% ../../nbs/data/19_edge_table.ipynb #e1533e63
+# %% ../../nbs/data/19_edge_table.ipynb #78a216fb
 def _ends(table: pd.DataFrame, source: str | None, target: str | None, where: str) -> tuple[str, str]:
     first, second = choose_column(table, "source", source, where), choose_column(table, "target", target, where)
     others = [name for name in table.columns if not is_unnamed(name)]
@@ -62,7 +62,8 @@ def _refuse_adjacency(table: pd.DataFrame, ids: pd.Series, where: str) -> None:
     cells = table.iloc[:10_000, 2:50].apply(as_text).to_numpy()
     rest, ragged = pd.Series(cells[cells != ""], dtype=str), (cells == "").any()
     are_nodes = (_positions(rest, ids) >= 0).mean() > 0.9 and rest.nunique() > min(10, len(rest) / 2)
-    listed = are_nodes and (ragged or table.iloc[:, 0].is_unique or len(table) == 2)
+    varied = rest.nunique() > 0.4 * min(len(rest), len(ids)) > 2  # as weights seldom are
+    listed = are_nodes and (ragged or (table.iloc[:, 0].is_unique and varied) or (len(table) == 2 < len(cells.T)))
     square = not ragged and len(ids) > 5 and {len(ids), len(ids) + 1} >= set(table.shape)
     if listed or square:
         layout = (

@@ -6,12 +6,15 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Job', 'attempt', 'Call', 'check_deadline', 'unclaimed_first', 'worker_device', 'WorkerDiedError', 'Pool']
+__all__ = ['Job', 'attempt', 'Call', 'check_deadline', 'unclaimed_first', 'worker_device', 'WorkerDiedError', 'fork_workers',
+           'Pool']
 
-# %% ../../nbs/grid/08_workers.ipynb #3e6434d0
+# %% ../../nbs/grid/08_workers.ipynb #bab0e20d
 import math
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -89,7 +92,7 @@ def unclaimed_first(specs: Iterable[RunSpec], store: Store) -> Iterator[RunSpec]
             later.append(spec)
     yield from later
 
-# %% ../../nbs/grid/08_workers.ipynb #ebfa1f7a
+# %% ../../nbs/grid/08_workers.ipynb #94e132d2
 _inputs: list[Any] = []  # this worker's, once it has been sent them
 
 
@@ -103,6 +106,7 @@ def _start_worker(launcher: int) -> None:
         if number.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
             signal.signal(number, signal.SIG_IGN)
     OWN_PROCESS.set()
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf  # or loky restarts a worker that has grown
     threading.Thread(target=watch, daemon=True).start()
 
 
@@ -117,7 +121,9 @@ def worker_device(device: str, slot: int) -> str:
 def _work(job: Callable[..., Any], args: Any, load: Callable[[], Any] | None, slot: int, threads: int) -> Any:
     if load is not None and not _inputs:
         import torch
+        from threadpoolctl import threadpool_limits
 
+        threadpool_limits(threads)
         torch.set_num_threads(threads)
         inputs = load()
         _inputs.append(replace(inputs, device=worker_device(inputs.device, slot)))
@@ -127,14 +133,36 @@ def _work(job: Callable[..., Any], args: Any, load: Callable[[], Any] | None, sl
 def _attempt_in(inputs: Inputs, spec: RunSpec, folder: Path) -> None:
     attempt(spec, inputs, Store(folder))
 
-# %% ../../nbs/grid/08_workers.ipynb #24ae5f54
+# %% ../../nbs/grid/08_workers.ipynb #c211b5f1
 class WorkerDiedError(HetnbError):
     "The outcome of the job that a worker had when it died."
 
 
+_forked: list[loky.ProcessPoolExecutor] = []  # started, and not yet given to a pool
+
+
+def fork_workers(count: int | None) -> None:
+    """Import PyTorch once, and fork the workers (by default one per thread, up to 8), to spare each that import.
+
+    A fork is safe only before OpenMP or CUDA has started, so this does nothing if PyTorch was imported earlier.
+    """
+    if not OWN_PROCESS.is_set() or sys.platform != "linux" or "torch" in sys.modules or count == 1:
+        return
+    import torch._dynamo  # the first optimiser would import it
+
+    import hetnb.grid.inputs  # noqa: F401
+
+    with warnings.catch_warnings(action="ignore"):  # loky prefers its own way of starting processes
+        for _ in range(count or min(8, torch.get_num_threads())):
+            start = {"initializer": _start_worker, "initargs": (os.getpid(),)}
+            _forked.append(loky.ProcessPoolExecutor(1, context=multiprocessing.get_context("fork"), **start))
+            _forked[-1].submit(int).result()
+
+
 def _new_worker(threads: int) -> loky.ProcessPoolExecutor:
+    if _forked:
+        return _forked.pop()
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-    limits["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e18"
     return loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=limits)
 
 

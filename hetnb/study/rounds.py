@@ -77,7 +77,7 @@ class _Steps(_Purse):
                 if twin.key not in self.board.done and twin.key not in self.board.lost:
                     yield twin, math.inf, None
 
-# %% ../../nbs/study/02_rounds.ipynb #d10e2916
+# %% ../../nbs/study/02_rounds.ipynb #43ddf4a4
 def _is_quick(entry: Entry) -> bool:
     return bool(entry.model.learner) and not entry.model.code_hash
 
@@ -98,6 +98,15 @@ class Rounds(_Steps):
                 del board.needs[chosen[-1], 0]
         yield from self.quick(chosen)
 
+    def _second_chances(self) -> Iterator[Order | None]:
+        "Complete the models that some lanes lack. Try the slow ones again if no tuning is left to do."
+        board = self.board
+        for entry in board.entries:
+            idle = not any(next(board.tuning(lane, self.allowance(0.4)), None) for lane in board.lanes)
+            if (entry, 0) in board.needs and (idle or board.seconds(Move(entry, 0, board.lanes[0])) is not None):
+                yield from self.first_trial(entry, 0.8)
+                yield from self.wait()
+
     def _tune_to_the_end(self) -> Iterator[Order | None]:
         while True:
             yield from self.tuning(0.4)
@@ -117,6 +126,7 @@ class Rounds(_Steps):
             yield from self.tuning(0.04) if count % 2 else ()
         yield from self._last_resort()
         for _ in range(2):
+            yield from self._second_chances()
             yield from self._tune_to_the_end()
             yield from self.control()
             yield from self.wait()

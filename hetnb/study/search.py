@@ -68,7 +68,7 @@ class _Setup:
             learner_of(entry.model).check(self.inputs.problem(spec), spec.settings)
         return self.computed[entry.features]
 
-# %% ../../nbs/study/03_search.ipynb #19682eed
+# %% ../../nbs/study/03_search.ipynb #47e74496
 class _Running(_Setup):
     def _calls(self) -> Iterator[Call | None]:
         memory = memory_per_worker(self.inputs, self.workers)
@@ -96,7 +96,7 @@ class _Running(_Setup):
         if refusal and (move := self.moves[spec.key]):
             board.needs[move.entry, move.trial] = refusal.seconds
             self.refusals[move.entry] = refusal.why or f"A run would take over {duration(refusal.seconds)}."
-        if refusal and (not move or board.seconds(move) is not None):
+        if refusal and (not move or (move.trial and board.seconds(move) is not None)):
             board.lost.add(spec.key)
 
     def run(self) -> None:

@@ -83,7 +83,7 @@ def _run_jobs(study: Study, name: str, what: str, jobs: Sequence[Call], workers:
         if any(store.folder.glob("records/*.json")):
             write_runs_csv(part_runs(study, name), store.folder / "runs.csv")
 
-# %% ../../../nbs/papers/trihom/06_work.ipynb #5a69021f
+# %% ../../../nbs/papers/trihom/06_work.ipynb #2150e6dc
 def _train(part: Part, graph: Graph, features: str, models: Iterable[str], split: int) -> None:
     options = {"preset": "trihom", "splits": split + 1, "split": split, **part.study.overrides, "device": part.device}
     plan, inputs = make_plan(graph, features, list(models), read_launch(**options).options)
@@ -100,7 +100,7 @@ def _train(part: Part, graph: Graph, features: str, models: Iterable[str], split
                 with atomic_write(store.folder / file) as copy:
                     copy.write((older / file).read_bytes())
     execute(plan, inputs, store, 1)
-    collect(plan, store)  # warns of failed runs
+    collect(plan, inputs, store)  # warns of failed runs
 
 
 def _measured(graph: Graph, features: str, metrics: Any, as_published: bool = False) -> dict[str, Any]:
@@ -177,7 +177,7 @@ def _checked_versions(study: Study, runs: pd.DataFrame) -> Iterator[tuple[str, .
             )
         yield *key, version
 
-# %% ../../../nbs/papers/trihom/06_work.ipynb #8e605f21
+# %% ../../../nbs/papers/trihom/06_work.ipynb #3bc895a2
 _OTHER_COLUMNS = (
     *GRAPH_KEY,
     "features_hash",
@@ -205,7 +205,7 @@ def _measuring_jobs(study: Study, keys: dict[str, tuple[str, ...]]) -> Iterator[
             add_measured(path, stored)
     versions = stored.reindex(columns=[*GRAPH_KEY, "features_hash"])
     for graph, key in keys.items():
-        rows = stored[(versions == key).all(axis=1)]
+        rows = stored[(versions == list(key)).all(axis=1)]
         lacking = {name: source for name, source in own.items() if source not in set(rows.get(name + SOURCE, ()))}
         if (anew := rows.empty or not set(ours) <= set(rows.columns)) or lacking:
             yield Call(_measuring_job, graph, ours if anew else [], own if anew else lacking, rows)
