@@ -22,7 +22,10 @@ def measure(*command: str | Path) -> tuple[float, float]:
     """The seconds and peak GiB of the better of two runs."""
     runs = []
     for _ in range(2):
-        start, process = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        start, process = (
+            time.perf_counter(),
+            subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL),
+        )
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise SystemExit(f"{command} failed")

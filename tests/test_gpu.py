@@ -79,7 +79,9 @@ def test_an_encoder_agrees_with_the_cpu(tmp_path, monkeypatch):
 def test_a_study_and_a_predictor_that_moves_to_the_cpu(tmp_path):
     write_example(tmp_path)
     options = {"device": DEVICE, "splits": 5, "trials": 1, "workers": 1, "precision": "float32"}
-    assert hetnb.run_study(tmp_path / "customers", tmp_path / "study", model="sage", **options)["best"]["model"] == "sage"
+    assert (
+        hetnb.run_study(tmp_path / "customers", tmp_path / "study", model="sage", **options)["best"]["model"] == "sage"
+    )
     command = ["predict", tmp_path / "study", tmp_path / "customers", "-o", tmp_path / "scores.csv"]
     program = [sys.executable, "-c", "from hetnb.cli.main import main; exit(main())"]
     subprocess.run([*program, *command], check=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})

@@ -46,7 +46,7 @@ def test_the_host_reads_once_in_eight_epochs(name, monkeypatch):
 @pytest.mark.parametrize("patience", [1, 3, 8, 100])
 @pytest.mark.parametrize("watch_loss", [False, True])
 def test_reading_late_changes_no_result(patience, watch_loss, monkeypatch):
-    settings = Settings(epochs=43, patience=patience, watch_loss=watch_loss)
+    settings = Settings(epochs=43, patience=patience, watch_loss=watch_loss, lengthen=0.3 * watch_loss)
     prompt = train("gcn_sep", Problem(GRAPH, GRAPH.features), settings, 0)
     monkeypatch.setattr(loop, "READ_EVERY", {})
     late = train("gcn_sep", Problem(GRAPH, GRAPH.features), settings, 0)

@@ -63,7 +63,9 @@ def test_a_column_gets_its_type_and_trains(read, cells, kind, first):
     assert described(graph, "x") == ["feature", kind, ""] and np.isfinite(hetnb.encode(graph, "table")).all()
 
 
-@pytest.mark.parametrize("cell", ["0.5,-1.2,0.3", "[0.5, -1.2, 0.3]", "[ 0.5 -1.2  0.3]", "0.5 -1.2 0.3", "(0.5;-1.2;.3)"])
+@pytest.mark.parametrize(
+    "cell", ["0.5,-1.2,0.3", "[0.5, -1.2, 0.3]", "[ 0.5 -1.2  0.3]", "0.5 -1.2 0.3", "(0.5;-1.2;.3)"]
+)
 def test_vectors_in_a_cell(read, cell):
     graph = read({"feat": [cell]})
     assert graph.features[0].tolist() == pytest.approx([0.5, -1.2, 0.3]) and graph.columns.shape == (SIZE, 3)
@@ -116,7 +118,12 @@ def test_a_gap_is_an_error_for_native_alone(read, cell, cause, tmp_path):
         (["moss", "fern", "moss|fern"], {"categorical": "label"}, ("fern", "moss", "moss|fern"), None),
         (["1.1", "1.10"], {"categorical": "label"}, ("1.1", "1.10"), None),
         (["01", "02"], {}, ("01", "02"), None),
-        (["Home, garden", "Arts & crafts", "Home, kitchen"], {}, ("Arts & crafts", "Home, garden", "Home, kitchen"), None),
+        (
+            ["Home, garden", "Arts & crafts", "Home, kitchen"],
+            {},
+            ("Arts & crafts", "Home, garden", "Home, kitchen"),
+            None,
+        ),
     ],
 )
 def test_classes(read, labels, options, classes, warning, recwarn):

@@ -13,7 +13,7 @@ from hetnb import best_cells, gains, interactions, paired_tests, rank_stability
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.scores import SCORES
 from hetnb.stats.controls import variant_effects_of
-from hetnb.stats.evidence import BOOTSTRAP, Evidence
+from hetnb.stats.evidence import BOOTSTRAP, Evidence, bootstrap_scores
 from hetnb.stats.experiments import experiments, simulate_runs
 from hetnb.stats.ranks import contrasts_of
 from hetnb.stats.verdict import verdict
@@ -190,3 +190,14 @@ def test_default_tests_hold_their_level_in_the_null_simulation():
     small = runpy.run_path(str(ROOT / "benchmarks/null_simulation.py"))["simulate"](100)
     assert small.test.tolist() == committed.test.tolist()
     assert small.false_positives[default].mean() <= 6 < small.false_positives[~default].min()
+
+
+@pytest.mark.parametrize("metric", ["roc_auc", "average_precision"])
+def test_the_bootstrap_of_a_ranking_equals_resampling_with_scikit_learn(metric):
+    rng = np.random.default_rng(0)
+    truth = (np.arange(300) < 80).astype(int)
+    margin, theirs = (truth + rng.normal(size=300)).round(1), getattr(metrics, f"{metric}_score")
+    draws = (np.r_[rng.integers(80, size=80), rng.integers(80, 300, 220)] for _ in range(400))
+    expected, ours = [theirs(truth[at], margin[at]) for at in draws], bootstrap_scores(truth, [margin[None]], metric)
+    assert ours.mean() == pytest.approx(np.mean(expected), abs=0.007)
+    assert ours.std() == pytest.approx(np.std(expected), rel=0.12)

@@ -1,23 +1,32 @@
 """`hetnb study` on generated graphs whose right answer is known."""
 
 import json
+import signal
+import subprocess
+import sys
+import time
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import hetnb
 from hetnb.cli.main import main
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits
+from hetnb.data.example import write_example
+from hetnb.report.findings import about_verdict
 
-SMALL = {"model": "sage", "epochs": 30, "hidden": 16, "workers": 1}
+SMALL = {"model": "sage", "epochs": 30, "hidden": 16, "workers": 1, "trials": 1}
+QUICK = {"model": "trees_graph,label_propagation", "epochs": 20, "trials": 1, "workers": 1}
+pytestmark = pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning")
 
 
 def test_random_edges_do_not_help(tmp_path):
     result = hetnb.run_study(hetnb.csbm3h(1 / 3, 1, 0, nodes=400), tmp_path, splits=5, **SMALL)
-    assert result["graph_helps"] != "yes" and set(result["against"]) == {"mlp", "rewired"}
+    assert result["graph_helps"] != "yes" and set(result["against"]) == {"no_graph", "mlp", "rewired"}
 
 
 def test_one_fixed_split_with_unlabelled_nodes_and_the_users_ids(tmp_path):
@@ -38,9 +47,98 @@ def test_one_fixed_split_with_unlabelled_nodes_and_the_users_ids(tmp_path):
     assert "<b>dog" not in (tmp_path / "out/index.html").read_text()
 
 
-@pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning")
 def test_imbalanced_classes_show_the_baseline_and_flag_a_lazy_model(tmp_path):
     graph = make_graph([(i, i + 1) for i in range(199)], [0] * 190 + [1] * 10, features=np.ones((200, 2)))
     result = hetnb.run_study(graph, tmp_path, splits=3, **SMALL)
     assert result["majority"]["accuracy"] == pytest.approx(0.95) and result["graph_helps"] != "yes"
     assert "mlp" in {cell["model"] for cell in result["one_class"]}
+
+
+def customers(size=2500):
+    """The label depends only on `region`, and most edges join one region."""
+    rng = np.random.default_rng(0)
+    region = np.sort(rng.integers(4, size=size))
+    nodes = pd.DataFrame({"id": range(size), "region": np.array(["north", "south", "east", "west"])[region]})
+    nodes = nodes.assign(age=rng.normal(45, 10, size), label=rng.random(size) < np.where(region % 2, 0.8, 0.2))
+    sources = np.arange(size).repeat(3)
+    return nodes, pd.DataFrame({"u": sources, "v": (sources + rng.integers(1, 100, len(sources))) % size})
+
+
+def test_edges_that_follow_a_word_column_add_nothing(tmp_path):
+    nodes, edges = customers()
+    result = hetnb.run_study(hetnb.load(nodes=nodes, edges=edges), tmp_path, **QUICK)
+    assert result["graph_helps"] != "yes" and abs(result["against"]["no_graph"]["gain"]) < 0.01
+    assert result["importance"][0]["name"].endswith(("region", "labels")) and not result["reasons"]
+
+
+def test_an_income_near_40000_stops_no_model_learning(tmp_path):
+    nodes, edges = customers(600)
+    nodes = pd.get_dummies(nodes, columns=["region"]).assign(income=40_000 + 100 * nodes.age)
+    result = hetnb.run_study(hetnb.load(nodes=nodes, edges=edges), tmp_path, splits=3, **SMALL)
+    assert not result["one_class"] and result["score"]["mean"] > 0.7
+
+
+def test_no_verdict_rests_on_models_that_did_not_learn(tmp_path):
+    rng = np.random.default_rng(0)
+    graph = make_graph(rng.integers(300, size=(900, 2)), rng.integers(2, size=300), features=np.ones((300, 1)))
+    result = hetnb.run_study(graph, tmp_path, splits=5, **QUICK)
+    assert result["graph_helps"] == "unclear" and about_verdict(result)[0].startswith("The models did not learn")
+
+
+def test_with_a_word_count_alone_the_neighbours_vote(real_data, tmp_path):
+    source = hetnb.load(real_data / "own/cora_abstracts")
+    graph = replace(source, text=None, columns=pd.DataFrame({"words": [len(text.split()) for text in source.text]}))
+    result = hetnb.run_study(graph, tmp_path, splits=3, **QUICK)
+    assert result["graph_helps"] == "yes" and result["score"]["mean"] > 0.77
+
+
+def test_a_users_graph_free_winner_counts_as_graph_free(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 20))
+    graph = make_graph(rng.integers(400, size=(800, 2)), x.sum(axis=1) > 0, features=x)
+    options = QUICK | {"model": [LinearDiscriminantAnalysis(), "trees_graph"], "epochs": 1}
+    result = hetnb.run_study(graph, tmp_path, splits=5, **options)
+    assert (result["best"]["model"], result["graph_helps"]) == ("LinearDiscriminantAnalysis", "no")
+    assert (
+        "pickle" in result["predictor"]["note"]
+        and hetnb.load_predictor(tmp_path).about["model"] != result["best"]["model"]
+    )
+
+
+def test_a_leaking_word_comes_first(tmp_path):
+    labels = np.arange(200) % 2
+    texts = [f"order {number} " + ["was sent", "was sent refunded"][label] for number, label in enumerate(labels)]
+    graph = make_graph([(i, (i + 2) % 200) for i in range(200)], labels, text=texts)
+    result = hetnb.run_study(graph, tmp_path, features="tfidf", splits=2, **QUICK)
+    assert result["graph_helps"] == "unclear" and "'refunded'" in about_verdict(result)[0]
+
+
+def test_a_study_in_time_then_next_months_tables(tmp_path, capsys):
+    write_example(tmp_path)
+    study = ["study", f"{tmp_path}/customers", "-o", f"{tmp_path}/study", "--time", "joined", "--metric", "roc_auc"]
+    assert main([*study, "--model=trees_graph,sage,linkx", "--trials=1", "--epochs=15", "--workers=1"]) == 0
+    assert "conditional on the training period" in capsys.readouterr().out
+    result = json.loads((tmp_path / "study/verdict.json").read_text())
+    gain, (skipped,) = result["against"]["no_graph"], result["search"]["skipped"]
+    assert gain["low"] < gain["gain"] < gain["high"] and skipped["model"] == "linkx" and "inductive" in skipped["why"]
+    runs, saved = hetnb.read_runs(tmp_path / "study/runs.csv"), result["predictor"]
+    measured = runs[(runs.model == saved["model"]) & ~runs.variant.str.contains("control")].roc_auc
+    assert abs(measured - saved["test_score"]).min() < 1e-5
+    assert main(["predict", f"{tmp_path}/study", f"{tmp_path}/next_month", "-o", f"{tmp_path}/p.csv"]) == 0
+    assert len(pd.read_csv(tmp_path / "p.csv")) == 2200
+
+
+def test_ctrl_c_gives_a_verdict_and_a_rerun_goes_on(tmp_path):
+    command = ["study", "shop", "-o", str(tmp_path), "--splits=3", "--workers=2"]
+    program = [sys.executable, "-c", "from hetnb.cli.main import main; exit(main())"]
+    default = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
+    with subprocess.Popen([*program, *command], stdout=subprocess.PIPE, text=True, preexec_fn=default) as process:
+        while len(list(tmp_path.glob("runs/records/*.json"))) < 12 and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate()[0]
+    assert process.returncode == 130 and "was interrupted" in said and "Not tried" in said and "--time joined" in said
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/records/*.json")}
+    result = hetnb.run_study("shop", tmp_path, splits=3, workers=1, time_limit="4s")
+    assert result["search"]["stopped"] == "time" and (tmp_path / "index.html").exists()
+    assert before == {path: path.stat().st_mtime_ns for path in before}

@@ -58,8 +58,8 @@ def _add_grid(parser: argparse.ArgumentParser, models: str, results: str) -> Non
     _add_options(parser, "the grid", Options)
     _add_options(parser, "overrides of the preset", Overrides)
 
-# %% ../../nbs/cli/00_arguments.ipynb #ec8c05e6
-def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+# %% ../../nbs/cli/00_arguments.ipynb #dac6bc6b
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     root = _Parser(prog="hetnb", description="Which node features, which GNN, and does the graph help at all?")
     root.add_argument("--version", action="version", version=f"hetnb {metadata.version('hetnb')}")
     add = root.add_subparsers(dest="command", required=True, metavar="COMMAND").add_parser

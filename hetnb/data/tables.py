@@ -65,7 +65,7 @@ def _split_columns(table: pd.DataFrame) -> list[str]:
     words = [name for name in table.columns if re.fullmatch(r"(split|subset|partition)\d*", column_key(name))]
     return words or (list(parts) if len(set(parts.values())) > 1 else [])
 
-# %% ../../nbs/data/03_tables.ipynb #100acfb2
+# %% ../../nbs/data/03_tables.ipynb #97c43bcf
 def _roles(table: pd.DataFrame, given: dict[str, Any], where: str) -> Roles:
     def chosen(option: str, usual: list[str]) -> list[str]:
         return usual if given.get(option) is None else choose_columns(table, given[option], where)
@@ -98,13 +98,14 @@ def _roles_like(table: pd.DataFrame, given: dict[str, Any], where: str) -> Roles
     texts = choose_columns(table, given.get("text") or like["texts"], where)
     kinds = {name: kind for name, kind in like["kinds"].items() if name in present}
     features = [name for name in kinds if name != like["label"]]
-    id = choose_column(table, "id", id, where) or _unnamed_id(table, [label, *texts, *features], where)
+    id = choose_column(table, "id", id, where) or _unnamed_id(table, [label or "", *texts, *features], where)
     return Roles(id, label, None, texts, [], features, kinds)
 
-# %% ../../nbs/data/03_tables.ipynb #7134aa25
+# %% ../../nbs/data/03_tables.ipynb #a0a21304
 def _records(table: pd.DataFrame, roles: Roles, typed: dict[str, Typed], edges: list[str]) -> list[dict[str, str]]:
     "What `hetnb info` lists. `edges` has the source, the target and the edge table's other columns."
-    of = {roles.id: "id", roles.label: "label", roles.time: "time"} | dict.fromkeys(roles.splits, "split")
+    of: dict[Any, str] = {roles.id: "id", roles.label: "label", roles.time: "time"}
+    of |= dict.fromkeys(roles.splits, "split")
     of |= {name: "feature" for name, each in typed.items() if not each.reason} | dict.fromkeys(roles.texts, "text")
     why = roles.left_out | {name: each.reason for name, each in typed.items()}
     rows = []

@@ -18,7 +18,7 @@ from ..models.settings import Settings
 from ..models.spec import USUAL_SPACE, ModelSpec
 from ..papers.maji.settings import PAPER_MODELS, TUNING, paper_directed, published_settings, search_axes
 
-# %% ../../nbs/grid/02_presets.ipynb #d8edc479
+# %% ../../nbs/grid/02_presets.ipynb #557278ec
 def _preset_settings(graph: Graph, preset: str) -> Settings:
     "What a preset gives every model. `hidden` is the total width."
     if preset in ("published", "search"):
@@ -28,9 +28,9 @@ def _preset_settings(graph: Graph, preset: str) -> Settings:
         sizes = Settings(layers=2, hidden=128, heads=8, lr=1e-3, dropout=0.2, weight_decay=1e-3)
         return replace(sizes, epochs=1000, patience=40, metric=metric, optimiser="adam", standardise=True)
     # BatchNorm's running statistics lag at first, and validation can worsen for 20 epochs while a model learns.
-    epochs, patience = {"quick": (120, 30), "study": (1000, 50)}.get(preset, (600, 50))
+    epochs, patience = (120, 30) if preset == "quick" else (600, 50)
     sizes = Settings(3, 64, 4, lr=0.02, dropout=0.2, epochs=epochs, patience=patience, watch_loss=True)
-    return replace(sizes, threshold=preset == "study" and graph.num_classes == 2)
+    return replace(sizes, threshold=graph.num_classes == 2, lengthen=0.3) if preset == "study" else sizes
 
 
 def _model_settings(graph: Graph, features: str, model: ModelSpec, preset: str) -> Settings:
@@ -84,7 +84,7 @@ def edges_of_range(model: ModelSpec, winner: Settings, trials: tuple[Settings, .
             found.append(f"{name}={value:g}")
     return found
 
-# %% ../../nbs/grid/02_presets.ipynb #89bbac3b
+# %% ../../nbs/grid/02_presets.ipynb #35c12178
 def cell_settings(
     graph: Graph, features: str, model: ModelSpec, options: Options
 ) -> tuple[Settings, tuple[Settings, ...]]:
@@ -92,6 +92,7 @@ def cell_settings(
     overrides = {name: value for name, value in options.overrides.items() if isinstance(value, tuple)}
     fixed = {name: value for name, value in options.overrides.items() if name not in overrides}
     axes = {name: values for name, values in overrides.items() if name in model.shared} | dict(model.given)
+    fixed |= {"lengthen": 0.0} if "patience" in fixed else {}
     base = replace(_model_settings(graph, features, model, options.preset), **fixed)
     if options.preset == "search":
         axes = search_axes(graph, model.name) | axes

@@ -82,7 +82,7 @@ class Cell:
         winner = max(scored, key=lambda trial: float(f"{done[trial.key]['val_score']:.6g}"))
         return replace(winner.settings, epochs=final.epochs, patience=final.patience)
 
-# %% ../../nbs/grid/03_spec.ipynb #afd5f23e
+# %% ../../nbs/grid/03_spec.ipynb #d8f11c76
 @dataclass(frozen=True)
 class Plan:
     cells: tuple[Cell, ...]
@@ -110,10 +110,10 @@ class Plan:
         ]
 
     def to_json(self) -> dict[str, Any]:
-        cells = [{"template": c.template.to_json(), "trials": [t.chosen for t in c.trials]} for c in self.cells]
-        cells = [
-            its | ({} if c.split is None else {"split": c.split}) for c, its in zip(self.cells, cells, strict=True)
-        ]
+        cells: list[dict[str, Any]] = []
+        for cell in self.cells:
+            cells.append({"template": cell.template.to_json(), "trials": [trial.chosen for trial in cell.trials]})
+            cells[-1] |= {} if cell.split is None else {"split": cell.split}
         return {"cells": cells, "splits": self.splits, "seeds": self.seeds}
 
     @classmethod

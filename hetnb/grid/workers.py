@@ -9,7 +9,7 @@ from __future__ import annotations
 __all__ = ['Job', 'attempt', 'Call', 'check_deadline', 'unclaimed_first', 'worker_device', 'WorkerDiedError', 'fork_workers',
            'Pool']
 
-# %% ../../nbs/grid/08_workers.ipynb #bab0e20d
+# %% ../../nbs/grid/08_workers.ipynb #08410d5d
 import math
 import multiprocessing
 import os
@@ -21,7 +21,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -199,7 +199,7 @@ class _Workers:
         if executor := self.executors.pop(slot, None):
             executor.shutdown(kill_workers=True)
 
-# %% ../../nbs/grid/08_workers.ipynb #baacf79a
+# %% ../../nbs/grid/08_workers.ipynb #e3ac019b
 def _settle(job: Job, future: Future[Any], store: Store) -> None:
     if isinstance(job, Call):
         job.future = future
@@ -207,6 +207,11 @@ def _settle(job: Job, future: Future[Any], store: Store) -> None:
         store.add_failure(job, str(error))
     else:
         future.result()
+
+
+def _tick(bar: tqdm, deadline: float) -> None:
+    bar.update()
+    check_deadline(deadline)
 
 
 def _run_here(job: Job, load: Callable[[], Any], store: Store, deadline: float) -> Future[Any]:
@@ -217,7 +222,7 @@ def _run_here(job: Job, load: Callable[[], Any], store: Store, deadline: float) 
             future.set_result(job.function(load(), *job.args))
         else:
             with tqdm(total=job.settings.epochs, desc="epochs", leave=False, delay=3, disable=None) as bar:
-                attempt(job, load(), store, lambda: (bar.update(), check_deadline(deadline)))
+                attempt(job, load(), store, partial(_tick, bar, deadline))
             future.set_result(None)
     except (Exception, OutOfTime) as error:
         future.set_exception(error)

@@ -105,7 +105,7 @@ def _classifier_builder(name: str, source: Any) -> Callable[..., Any]:
     options = [keyword(key, default=value) for key, value in estimator.get_params().items() if key.isidentifier()]
     return _declaring(lambda _, **given: clone(estimator).set_params(**given), options)
 
-# %% ../../nbs/models/10_own.ipynb #f3ec9e73
+# %% ../../nbs/models/10_own.ipynb #997a6baf
 def _name(source: Any, core: Any) -> str:
     if hasattr(core, "get_params") and not callable(source):
         return " ".join(repr(source).split()).removesuffix("()")
@@ -131,5 +131,7 @@ def own_spec(source: Any) -> ModelSpec:
     else:
         raise HetnbError(f"A model is a name, a class or a scikit-learn classifier, not {source!r}.")
     ours = {theirs: setting for setting, theirs in ARGUMENTS.items() if setting in traits["shared"]}
-    free = {ours.get(key, key): tuple(its) for key, its in space.items() if key not in getattr(source, "keywords", {})}
+    free: dict[Any, Any] = {
+        ours.get(key, key): tuple(its) for key, its in space.items() if key not in getattr(source, "keywords", {})
+    }
     return ModelSpec(name, build, space=free, code_hash=source_hash(source), **traits)

@@ -64,7 +64,7 @@ class Stage(NamedTuple):
     labels: np.ndarray  # theirs
     known: np.ndarray  # for every node of `problem`, its label if it is a training node, and otherwise -1
 
-# %% ../../nbs/models/06_problem.ipynb #a2d4440c
+# %% ../../nbs/models/06_problem.ipynb #056b57c9
 @dataclass(eq=False)
 class Problem:
     "A graph with its features. Each part is built when first used."
@@ -76,7 +76,7 @@ class Problem:
     precision: str = "float32"
     device: Any = "cpu"
     scaling: np.ndarray | None = None  # to standardise by; by default, that of `features`
-    read_raw: Callable[[], Raw] | None = None  # by default, the raw features are the features
+    read_raw: Callable[[], tuple[Any, ...]] | None = None  # by default, the raw features are the features
     encode: Callable[[Graph], Matrix] | None = None  # for features that read the edges, and so differ on a subgraph
     cache: dict[Any, Any] = field(default_factory=dict, init=False)  # what learners derive from it, for the next run
 

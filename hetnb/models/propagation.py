@@ -84,7 +84,7 @@ class FittedPropagation(Fitted):
     def save(self, folder: Path) -> None:
         (folder / "propagation.json").write_text(json.dumps(asdict(self)), encoding="utf-8")
 
-# %% ../../nbs/models/34_propagation.ipynb #45b66b91
+# %% ../../nbs/models/34_propagation.ipynb #da20739a
 def variants(
     config: ModelConfig,
     *,
@@ -123,7 +123,7 @@ class Propagation(Learner):
             model = TypeAdapter(FittedPropagation).validate_json(path.read_bytes())
         except (OSError, ValidationError) as error:
             raise HetnbError(f"{path} is missing, cut or another model's. Save the model again.") from error
-        if set(map(len, [model.prior, model.class_weight, model.compatibility, *model.compatibility])) != {classes}:
+        if {len(model.compatibility), *map(len, [model.prior, model.class_weight, *model.compatibility])} != {classes}:
             raise HetnbError(f"{path} is not a model of {classes} classes. Save the model again.")
         return model
 

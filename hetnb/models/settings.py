@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-# %% ../../nbs/models/05_settings.ipynb #b6c9c228
+# %% ../../nbs/models/05_settings.ipynb #9fef170d
 PROTOCOL = 1
 
 
@@ -30,6 +30,7 @@ class Settings:
     optimiser: str = "adamw"  # or "adam"
     standardise: bool = False  # give each column of the features mean 0 and variance 1
     watch_loss: bool = False  # a lower validation loss also restarts patience
+    lengthen: float = 0.0  # patience is at least this share of the epochs so far
     threshold: bool = False  # with two classes, choose the threshold on validation
     options: tuple[tuple[str, Any], ...] = ()  # the model's own that are not at their defaults, sorted by name
 

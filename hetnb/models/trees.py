@@ -181,7 +181,7 @@ def boost(booster: Any, labels: np.ndarray, metric: str, rounds: int, patience: 
             break
     return history.index(max(history)) + 1
 
-# %% ../../nbs/models/33_trees.ipynb #eb114117
+# %% ../../nbs/models/33_trees.ipynb #9b6fde6c
 class Trees(Learner):
     kind = "trees"
 
@@ -199,7 +199,10 @@ class Trees(Learner):
         balanced = len(train.rows) / np.count_nonzero(sizes) / np.maximum(sizes, 1)
         weight = balanced if settings.class_weight == "balanced" else np.ones(design.classes)
         parameters = _parameters(options, design, sum(len(part.names) for part in parts), len(train.rows), seed)
-        common = {"params": parameters, "categorical_feature": np.flatnonzero(design.categorical).tolist()}
+        common: dict[str, Any] = {
+            "params": parameters,
+            "categorical_feature": np.flatnonzero(design.categorical).tolist(),
+        }
         data = lightgbm.Dataset(take(parts, train.rows), train.labels, weight=weight[train.labels], **common)
         held = lightgbm.Dataset(take(val_parts, val.rows), val.labels, data, weight[val.labels], **common)
         booster = lightgbm.Booster(parameters, data).add_valid(held, "validation")

@@ -66,13 +66,13 @@ class TunedSAGE(Tuned):
 class TunedGAT(Tuned):
     conv = AttentionBlock
 
-# %% ../../nbs/models/23_tuned.ipynb #86972577
+# %% ../../nbs/models/23_tuned.ipynb #0a101a06
 _SPACE = {
     "layers": (1, 2, 3, 4, 6, 9, 12, 15),
     "dropout": (0.1, 0.2, 0.3, 0.5, 0.7),
     "lr": (0.003, 0.005, 0.01, 0.02),
 }
-_DEEP = {"layers": 10, "hidden": 32, "dropout": 0.1, "lr": 0.02}
+_DEEP = {"layers": 15, "hidden": 32, "dropout": 0.2, "lr": 0.01}
 _SHALLOW = {"layers": 3, "hidden": 64, "dropout": 0.5, "lr": 0.01}
 for _name, _kind, _first in [("GCN", TunedGCN, _SHALLOW), ("SAGE", TunedSAGE, _DEEP), ("GAT", TunedGAT, _SHALLOW)]:
     _summary = f"{_name} with a linear residual in each block"

@@ -80,7 +80,7 @@ def _prune(search: Search, ranking: list[RunSpec]) -> None:
         for spec in set(entry.runs[search.board.lanes[0]]) - set(ranking):
             shutil.rmtree(weights_of(search.store, spec.key), ignore_errors=True)
 
-# %% ../../nbs/study/04_winner.ipynb #874fa5fc
+# %% ../../nbs/study/04_winner.ipynb #1786221e
 def keep_winner(search: Search, best: dict[str, Any], folder: Path, end: float) -> tuple[dict[str, Any], pd.DataFrame]:
     "Write `model/` and perhaps `ensemble/`. Gives the verdict's entries on them, and the predictions."
     board, name = search.board, (best["features"], best["model"])
@@ -92,13 +92,13 @@ def keep_winner(search: Search, best: dict[str, Any], folder: Path, end: float) 
     saved: Predictor | None = predictor
     if note:
         other = next((other for other in ranking if not _obstacle(search, other)), None)
-        saved = other and predictor_of([_candidate(search, other)], search.inputs, other.split)
+        saved = predictor_of([_candidate(search, other)], search.inputs, other.split) if other else None
         note += f" {other.model} is saved in its place." if other else " No model is saved."
     if saved:
         saved.save(folder / "model")
     else:
         remove_predictor(folder / "model")
-    found = {"predictor": saved and saved.about | {"note": note}}
+    found: dict[str, Any] = {"predictor": saved.about | {"note": note} if saved else None}
     found["ensemble"] = _ensemble(search, ranking, folder / "ensemble", (time.monotonic() + end) / 2 + 0.5)
     found["importance"] = _importance(search, spec, chosen, predictor, max(end, time.monotonic() + 0.5))
     _prune(search, [spec for _, spec in board.ranking(board.lanes[0])])

@@ -100,7 +100,7 @@ class Trainer:
             val_loss = F.cross_entropy(logits, self.val_labels, self.class_weight)
             return torch.stack([loss.double(), val_loss.double(), tensor_score(self.metric, self.val_labels, logits)])
 
-# %% ../../nbs/training/04_loop.ipynb #c8c97817
+# %% ../../nbs/training/04_loop.ipynb #ce581288
 class Stopper:
     "The best weights so far, and how long it is since the last progress."
 
@@ -109,8 +109,12 @@ class Stopper:
         self.best_score, self.best_loss = torch.tensor([-math.inf, math.inf], dtype=torch.float64, device=device)
         self.epochs, self.best_epoch, self.waited = (torch.tensor(0, device=device) for _ in range(3))
 
+    @property
+    def active(self) -> Tensor:
+        return (self.waited < self.settings.patience) | (self.waited < self.settings.lengthen * self.epochs)
+
     def update(self, loss: Tensor, score: Tensor, may_read: bool) -> None:
-        active = self.waited < self.settings.patience
+        active = self.active
         better = progress = active & (score > self.best_score)
         if self.settings.watch_loss:
             progress, self.best_loss = better | (active & (loss < self.best_loss)), self.best_loss.minimum(loss)
@@ -133,13 +137,13 @@ def descend(trainer: Trainer, settings: Settings, tick: Callable[[], object]) ->
         unread.append(now := trainer.epoch())
         stopper.update(now[1], now[2], may_read=every == 1)
         if epoch % every == 0 or epoch == settings.epochs:
-            state = torch.stack([stopper.epochs, stopper.best_epoch, stopper.waited]).double()
-            (epochs, best_epoch, waited), *rows = torch.stack([state, *unread]).tolist()
+            state = torch.stack([stopper.epochs, stopper.best_epoch, stopper.active]).double()
+            (epochs, best_epoch, active), *rows = torch.stack([state, *unread]).tolist()
             rows, unread = rows[: int(epochs) - len(curves)], []
             if not all(math.isfinite(train_loss + val_loss) for train_loss, val_loss, _ in rows):
                 raise DivergedError("Training diverged: the loss is not finite. Lower lr, or scale the features.")
             curves += [dict(zip(("train_loss", "val_loss", settings.metric), row, strict=True)) for row in rows]
-            if waited >= settings.patience:
+            if not active:
                 break
         tick()
     trainer.model.load_state_dict(stopper.kept)

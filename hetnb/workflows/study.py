@@ -40,11 +40,11 @@ from ..study.search import Search
 from ..study.winner import keep_winner
 from .study_page import write_study_page
 
-# %% ../../nbs/workflows/01_study.ipynb #5639f282
+# %% ../../nbs/workflows/01_study.ipynb #22cc7e2a
 TIME_LIMIT = 600  # seconds
 GRAPH_FREE = "trees,mlp"
 STUDY_MODELS = (
-    "trees,trees_graph,label_propagation,mlp,sage_tuned,gcn_tuned,fsgnn,gprgnn,acm_gcn,sage,gcn_sep,h2gcn,fagcn,"
+    "trees,trees_graph,label_propagation,mlp,gcn_tuned,fsgnn,sage_tuned,gprgnn,acm_gcn,sage,gcn_sep,h2gcn,fagcn,"
     "linkx,gat_tuned,gat_sep,polynormer,gt_sep"
 )
 PAPER_STUDY_MODELS = "mlp,gcn,gcn_sep,gat_sep,sage,h2gcn"
@@ -133,7 +133,7 @@ def _conclude(search: Search, folder: Path, margin: float, found: dict[str, Any]
     write_study_page(folder, graph, x, runs, result, predictions)
     return result
 
-# %% ../../nbs/workflows/01_study.ipynb #162f57fa
+# %% ../../nbs/workflows/01_study.ipynb #10b37e5f
 def run_study(
     graph: Any,
     folder: str | Path,
@@ -167,7 +167,7 @@ def run_study(
     plan, inputs = _plan(graph, features, model, checked)
     limit = checked.time_limit or TIME_LIMIT
     leaked = leaks(inputs.graph)
-    found = {"audit": audit(inputs.graph, leaked), "leaks": leaked, "limit": limit, "start": start}
+    found: dict[str, Any] = {"audit": audit(inputs.graph, leaked), "leaks": leaked, "limit": limit, "start": start}
     for finding in found["audit"]:
         warn(finding)
     closing = min(0.4 * limit, 5 + 0.01 * limit + 6e-6 * (graph.num_nodes + graph.num_edges))

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['reproduces', 'beside_published', 'amend_section', 'capacity_controls', 'amend_overview']
 
-# %% ../../../nbs/papers/maji/02_exhibits.ipynb #41c90c22
+# %% ../../../nbs/papers/maji/02_exhibits.ipynb #cd8e7e71
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -76,7 +77,7 @@ def amend_section(section: Section, evidence: Evidence) -> None:
                 sorted(shown.items(), key=lambda item: (item[0] == "class_f1") + item[0].startswith("class_f1"))
             )
 
-# %% ../../../nbs/papers/maji/02_exhibits.ipynb #4388daec
+# %% ../../../nbs/papers/maji/02_exhibits.ipynb #c0c99c4b
 def capacity_controls(base: Experiment, found: Sequence[Experiment], predictions: Predictions | None) -> pd.DataFrame:
     "Each plain model of `base`, as selected and at matched capacity, against its sep twin."
     matched = (one for one in found if control_of(one) in ("depth_width_matched", "parameter_matched"))
@@ -97,7 +98,7 @@ def capacity_controls(base: Experiment, found: Sequence[Experiment], predictions
             if (cell := (features, name)) in both.cells:
                 scores = both.scores[[cell, twin] if twin in both.cells else [cell]].dropna().iloc[:, 0]
                 gap = evidence.estimate({cell: 1, twin: -1}) if twin in both.cells and cell != twin else {}
-                row = {"features": features, "model": name if cell == twin else model, "role": role}
+                row: dict[str, Any] = {"features": features, "model": name if cell == twin else model, "role": role}
                 paper = text.get((features, row["model"], role), "")
                 row |= {
                     **sizes.loc[cell, ["layers", "hidden", "n_parameters"]],
