@@ -1,6 +1,6 @@
 """Time the SNAP reader and the table reader against plain reads of the same generated files.
 
-python -m benchmarks.read_data [snap] [tables] [--scale 0.05] [--repeats 3]
+python -m benchmarks.read_data [snap] [tables] [wide] [--scale 0.05] [--repeats 3]
 """
 
 import argparse
@@ -88,7 +88,7 @@ def compare(what: str, path: Path, ours: Callable[[Path], Any], peer: Callable[[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["snap", "tables"])
+    parser.add_argument("parts", nargs="*", default=["snap", "tables", "wide"])
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full size")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
@@ -108,6 +108,11 @@ def main() -> None:
             write_tables(folder, nodes)
             what = f"CSV, {nodes:,} nodes, {10 * nodes:,} edges"
             compare(what, folder, table_graph, read_with_pandas, arguments.repeats)
+        if "wide" in arguments.parts:
+            table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 8000)).round(4)).add_prefix("x")
+            table.copy().assign(label=[0, 1] * 100).to_csv(folder / "nodes.csv", index_label="id")
+            (folder / "edges.csv").write_text("source,target\n0,1\n")
+            compare("CSV, 200 nodes, 8,000 columns", folder, table_graph, read_with_pandas, arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@
 
 Each graph goes through a study's own rounds, controls and verdict, with the quick models and their first trials,
 on ten random splits, scored by accuracy. Labels are independent given the table under every null, so the edges
-can add nothing to it. Under the alternative, edges follow a hidden trait that also sways the label.
+can add nothing to it. Under the alternative, edges follow a hidden trait that also sways the label, and are
+many enough to reveal it.
 """
 
 import argparse
@@ -35,9 +36,9 @@ GAIN = "edges add five points"
 HIDDEN = 0.78  # the weight of the hidden trait, at which knowing it adds five points of accuracy
 
 
-def _neighbours(key: np.ndarray, reach: int, rng: np.random.Generator) -> np.ndarray:
-    """Four arcs from each node, to nodes within `reach` places in the order of `key`."""
-    order, places = np.argsort(key + 1e-9 * rng.random(len(key))), np.arange(len(key)).repeat(4)
+def _neighbours(key: np.ndarray, count: int, reach: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` arcs from each node, to nodes within `reach` places in the order of `key`."""
+    order, places = np.argsort(key + 1e-9 * rng.random(len(key))), np.arange(len(key)).repeat(count)
     others = places + rng.integers(-reach, reach + 1, len(places))
     return order[np.column_stack([places, others])[(others >= 0) & (others < len(key))]]
 
@@ -50,7 +51,8 @@ def draw_graph(kind: str, nodes: int, seed: int) -> tuple[Graph, float]:
     chances = 1 / (1 + np.exp(-signal - HIDDEN * hidden * (kind == GAIN)))
     key = dict(zip([*NULLS, GAIN], [rng.random(nodes), region, x[:, 0], hidden + rng.random(nodes)], strict=True))[kind]
     table = pd.DataFrame(x, columns=list("abcd")).assign(region=pd.Categorical(region.astype(str)))
-    graph = make_graph(_neighbours(key, nodes // 20, rng), rng.random(nodes) < chances, columns=table)
+    arcs = _neighbours(key, 16 if kind == GAIN else 4, nodes // 20, rng)
+    graph = make_graph(arcs, rng.random(nodes) < chances, columns=table)
     best, blind = np.maximum(chances, 1 - chances), np.where(signal > 0, chances, 1 - chances)
     return graph, float((best - blind).mean())
 

@@ -6,14 +6,14 @@
 __all__ = ['MISSING', 'column_key', 'find_column', 'as_written', 'as_text', 'tidy', 'read_cells', 'decimal_mark', 'Numbers',
            'parse_numbers', 'check_clear', 'as_numbers', 'is_missing', 'read_table']
 
-# %% ../../nbs/core/07_tabular.ipynb #294109ec
+# %% ../../nbs/core/07_tabular.ipynb #45cef034
 import itertools
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,8 @@ import pyarrow.compute as pc
 from .cells import Grid, cell_text, read_grid
 from .errors import HetnbError, unknown_name, warn
 
-# %% ../../nbs/core/07_tabular.ipynb #86bdda34
+# %% ../../nbs/core/07_tabular.ipynb #bab1f247
+@lru_cache(2**17, typed=True)
 def column_key(name: Any) -> str:
     "A column's name without case, spaces or punctuation."
     return re.sub(r"[\W_]+", "", str(name)).casefold()
@@ -222,13 +223,15 @@ def _floats(text: pd.Series, decimal: str | None) -> np.ndarray:
     text = text.str.replace(",", ".")
     return np.array(pa.array(text.where(text.str.fullmatch(_NUMBER), "nan")).cast(pa.float64()))
 
-# %% ../../nbs/core/07_tabular.ipynb #977fd657
+# %% ../../nbs/core/07_tabular.ipynb #31ec340a
 class Numbers(NamedTuple):
     "A column, read as numbers."
 
     values: np.ndarray  # float64, NaN where a cell is no number
     gaps: np.ndarray  # which cells are blank or say so
     unclear: int | None = None  # the position of a cell like 1,234, if nothing shows the decimal mark
+    padded: bool = False  # some whole number has a leading zero
+    truths: bool = False  # some cell is true or false
 
 
 def _parse_batch(cells: pa.Array, count: int, decimal: str | None) -> Iterator[Numbers]:
@@ -236,11 +239,13 @@ def _parse_batch(cells: pa.Array, count: int, decimal: str | None) -> Iterator[N
     cells = pc.utf8_trim_whitespace(cells)
     blank = pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, cells.type))
     gaps = np.array(blank).reshape(count, -1)
+    zeros = pc.and_(pc.starts_with(cells, "0"), pc.and_(pc.ascii_is_decimal(cells), pc.not_equal(cells, "0")))
+    padded = np.array(zeros).reshape(count, -1).any(axis=1)
     with suppress(pa.ArrowInvalid):
         if decimal != ",":
             pc.if_else(blank[:99], None, cells[:99]).cast(pa.float64())  # a failing cast is slow, so try a few first
             plain = np.array(pc.if_else(blank, None, cells).cast(pa.float64())).reshape(count, -1)
-            yield from map(Numbers, plain, gaps)
+            yield from map(Numbers, plain, gaps, itertools.repeat(None), padded)
             return
     possible = pc.match_substring_regex(cells, "(?i)^([-+−0-9.,e%'’ \u202f\u00a0]+|true|false|[+-]?inf(inity)?)$")
     encoded = pc.dictionary_encode(pc.if_else(possible, cells, ""))
@@ -249,11 +254,12 @@ def _parse_batch(cells: pa.Array, count: int, decimal: str | None) -> Iterator[N
     shown, grouped = _shown_marks(text), text.str.fullmatch(_grouped(",")).to_numpy(bool)
     scale = np.where(distinct.str.endswith("%"), 100, 1)
     under = cache(lambda mark: _floats(text, mark) / scale)
-    for codes, missing in zip(np.array(encoded.indices).reshape(count, -1), gaps, strict=True):
+    truths = distinct.str.lower().isin(["true", "false"]).to_numpy()
+    for codes, missing, zero in zip(np.array(encoded.indices).reshape(count, -1), gaps, padded, strict=True):
         marks = [mark for mark in shown if shown[mark][codes].any()]
         mark = marks[0] if len(marks) == 1 else None if marks else decimal
-        unclear = mark is None and grouped[codes].any()
-        yield Numbers(under(mark)[codes], missing, int(grouped[codes].argmax()) if unclear else None)
+        unclear = int(grouped[codes].argmax()) if mark is None and grouped[codes].any() else None
+        yield Numbers(under(mark)[codes], missing, unclear, zero, truths[codes].any())
 
 
 def parse_numbers(columns: Sequence[pd.Series], decimal: str | None = None) -> Iterator[Numbers]:
@@ -265,7 +271,7 @@ def parse_numbers(columns: Sequence[pd.Series], decimal: str | None = None) -> I
         parsed = _parse_batch(pa.concat_arrays(texts), len(texts), decimal) if texts else iter(())
         for column in batch:
             values = column.to_numpy(np.float64, na_value=np.nan) if column.dtype.kind in "biuf" else None
-            yield next(parsed) if values is None else Numbers(values, np.isnan(values))
+            yield next(parsed) if values is None else Numbers(values, np.isnan(values), truths=column.dtype.kind == "b")
 
 
 def check_clear(column: pd.Series, numbers: Numbers, where: str | Path) -> None:

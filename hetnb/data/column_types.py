@@ -89,7 +89,7 @@ def _as_vectors(column: pd.Series, gaps: np.ndarray) -> np.ndarray | None:
         return None
     return np.stack([vector if len(vector) == width else np.full(width, np.nan) for vector in map(_vector, column)])
 
-# %% ../../nbs/data/17_column_types.ipynb #24a7a2e5
+# %% ../../nbs/data/17_column_types.ipynb #72fddae9
 class Typed(NamedTuple):
     kind: str  # numeric, boolean, vector, date or category
     values: Any = None  # (rows,), or for a vector (rows, width)
@@ -107,8 +107,8 @@ def _refuse_strays(column: pd.Series, stray: np.ndarray, where: str, wanted: str
 
 
 def _is_id(name: str, values: np.ndarray) -> bool:
-    named = re.search(r"(?i:(^|[\W_])(id|key|index))$|[a-z]I[dD]$", name)
-    return len(values) >= 20 and bool(named or np.ptp(values) < 2 * len(values)) and pd.Index(values).is_unique
+    span, named = np.ptp(values) + 1, re.search(r"(?i:(^|[\W_])(id|key|index))$|[a-z]I[dD]$", name)
+    return 20 <= len(values) <= span and bool(named or span < 2 * len(values)) and pd.Index(values).is_unique
 
 
 def _numeric(column: pd.Series, numbers: Numbers, where: str, known: bool) -> Typed:
@@ -116,18 +116,17 @@ def _numeric(column: pd.Series, numbers: Numbers, where: str, known: bool) -> Ty
     check_clear(column, numbers, where)
     _refuse_strays(column, np.isnan(values) & ~numbers.gaps, where, "a number")
     if len(filled) and (filled == filled.round()).all():
-        if filled.min() >= 0 and filled.max() <= 1:
-            if str(column.iloc[int(numbers.gaps.argmin())]).lower() in ("true", "false"):
-                return Typed("boolean", pd.array(values, dtype="boolean"), values)
-        elif not known and _is_id(str(column.name), filled):
+        if numbers.truths and np.isin(filled, (0, 1)).all():
+            return Typed("boolean", pd.array(values, dtype="boolean"), values)
+        if not known and _is_id(str(column.name), filled):
             return Typed("numeric", values, values, "its distinct whole numbers look like ids")
-        elif not known and column.dtype.kind == "O" and as_text(column).str.fullmatch(r"0\d+").any():
+        if not known and numbers.padded:
             return Typed("category", as_category(column, where, exact=True), values)
     if np.isinf(values).any():
         warn(f"{where}, row {column.index[np.isinf(values).argmax()]}: {column.name} is infinite, so a gap.")
     return Typed("numeric", np.where(np.isinf(values), np.nan, values), values if len(filled) else None)
 
-# %% ../../nbs/data/17_column_types.ipynb #f6f61549
+# %% ../../nbs/data/17_column_types.ipynb #da3c4a3f
 def _dated(column: pd.Series, gaps: np.ndarray, where: str, known: bool) -> Typed:
     try:
         dates = as_dates(column, where)
@@ -154,7 +153,7 @@ def type_column(column: pd.Series, numbers: Numbers, where: str, kind: str = "",
         return _dated(column, gaps, where, known=bool(kind))
     if 2 * np.count_nonzero(~np.isnan(numbers.values)) > filled or not filled:
         typed = _numeric(column, numbers, where, known=bool(kind))
-        return Typed("category", as_category(column, where), typed.native) if column.dtype == "category" else typed
+        return Typed("category", as_category(column, where), typed.native) if column.dtype.name == "category" else typed
     if (vectors := _as_vectors(column, gaps)) is not None:
         _refuse_strays(column, np.isnan(vectors).all(axis=1) & ~gaps, where, f"{vectors.shape[1]} numbers")
         return Typed("vector", vectors, vectors)

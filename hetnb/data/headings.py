@@ -29,10 +29,10 @@ USUAL_NAMES = {
     "target": ("target", "dst", "to", "target_id", "to_id", "to_node_id", "cited", "node2", "id2", "tail", "v", "dest"),
 }
 
-# %% ../../nbs/data/18_headings.ipynb #e8fea7a6
+# %% ../../nbs/data/18_headings.ipynb #dcebbdb3
 def usual_columns(table: pd.DataFrame, role: str) -> list[str]:
     keys = [column_key(name) for name in USUAL_NAMES[role]]
-    found = [name for name in table.columns if column_key(name) in keys]
+    found = [name for name in table.columns.tolist() if column_key(name) in keys]
     if role == "label" and "x" in map(column_key, table.columns) and len(found) > 1:  # x and y are coordinates
         found = [name for name in found if column_key(name) != "y"]
     return sorted(found, key=lambda name: keys.index(column_key(name)))

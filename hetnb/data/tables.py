@@ -34,7 +34,7 @@ from hetnb.data.headings import (
 from .node_columns import mask_column, read_labels, read_splits, split_in_time
 from .npz import warn_dropped
 
-# %% ../../nbs/data/03_tables.ipynb #e939bd6e
+# %% ../../nbs/data/03_tables.ipynb #9b5a2640
 @dataclass
 class Roles:
     id: str | None
@@ -61,8 +61,9 @@ def _unnamed_id(table: pd.DataFrame, taken: list[str], where: str) -> str | None
 
 
 def _split_columns(table: pd.DataFrame) -> list[str]:
-    parts = {name: mask[0] for name in table.columns if (mask := mask_column(name))}
-    words = [name for name in table.columns if re.fullmatch(r"(split|subset|partition)\d*", column_key(name))]
+    names = [name for name in table.columns.tolist() if re.search("train|val|dev|test|split|subset|part", name.lower())]
+    parts = {name: mask[0] for name in names if (mask := mask_column(name))}
+    words = [name for name in names if re.fullmatch(r"(split|subset|partition)\d*", column_key(name))]
     return words or (list(parts) if len(set(parts.values())) > 1 else [])
 
 # %% ../../nbs/data/03_tables.ipynb #97c43bcf

@@ -133,7 +133,7 @@ def _work(job: Callable[..., Any], args: Any, load: Callable[[], Any] | None, sl
 def _attempt_in(inputs: Inputs, spec: RunSpec, folder: Path) -> None:
     attempt(spec, inputs, Store(folder))
 
-# %% ../../nbs/grid/08_workers.ipynb #c211b5f1
+# %% ../../nbs/grid/08_workers.ipynb #046332e6
 class WorkerDiedError(HetnbError):
     "The outcome of the job that a worker had when it died."
 
@@ -163,7 +163,8 @@ def _new_worker(threads: int) -> loky.ProcessPoolExecutor:
     if _forked:
         return _forked.pop()
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-    return loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=limits)
+    context = loky.backend.context.LokyContext()  # by name, it would be joblib's copy once that is imported
+    return loky.ProcessPoolExecutor(1, context=context, initializer=_start_worker, initargs=(os.getpid(),), env=limits)
 
 
 class _Workers:

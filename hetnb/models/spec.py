@@ -95,10 +95,11 @@ class ModelSpec:
         sizes = settings.layers, settings.hidden, settings.heads, settings.dropout, nodes
         return self.build(ModelConfig(in_channels, classes, *sizes), **dict(settings.options))
 
-# %% ../../nbs/models/07_spec.ipynb #070f44dc
+# %% ../../nbs/models/07_spec.ipynb #0a048687
 MODELS: dict[str, ModelSpec] = {}
 
 
 def register(name: str, build: Callable[..., Any], summary: str, source: str = "", **traits: Any) -> None:
     "Declare a built-in model."
-    MODELS[name] = ModelSpec(name, build, summary, source, **traits)
+    if name not in MODELS or build.__module__ != "__main__":  # running a model's notebook leaves the module's in place
+        MODELS[name] = ModelSpec(name, build, summary, source, **traits)
