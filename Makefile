@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 .PHONY: run test test-slurm test-gpu lint export lab docs benchmark
 
 run: .venv/ready
-	"$(BIN)/hetnb" run sample --workers $(WORKERS)
+	"$(BIN)/hetnb" study shop -o study --time-limit 1m --workers $(WORKERS)
 	@printf '\nFor papermill, nbdev_test and hetnb itself, first run:\n    source .venv/bin/activate\n'
 
 .venv/ready: requirements.lock settings.ini setup.py

@@ -22,6 +22,7 @@ website:
         href: index.ipynb
       - docs/study.md
       - docs/own_graph.md
+      - docs/predict.md
       - docs/datasets.md
       - docs/word_graphs.md
       - docs/features.md

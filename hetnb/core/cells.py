@@ -165,7 +165,7 @@ def _delimited(path: Path, encoding: str | None) -> Grid:
                 "and write an adjacency list as one edge to a row."
             ) from error
 
-# %% ../../nbs/core/06_cells.ipynb #ea5d433d
+# %% ../../nbs/core/06_cells.ipynb #2f027c28
 def _json(path: Path, file: IO[str]) -> pd.DataFrame | Grid:
     lines = {row: text for row, line in enumerate(file, 1) if (text := line.strip("\ufeff\x1a \t\n"))}
     records: dict[int, Any] = {}
@@ -195,7 +195,7 @@ def numbered(frame: pd.DataFrame, first: int = 0) -> pd.DataFrame:
         frame = frame.rename_axis(names).reset_index(drop=bool(set(names) & set(frame.columns)))
     return frame.set_axis(pd.RangeIndex(first, first + len(frame)))
 
-
+# %% ../../nbs/core/06_cells.ipynb #2b875ed5
 def _expanded_bytes(array: pa.Array) -> int:
     if pa.types.is_dictionary(array.type):
         return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0

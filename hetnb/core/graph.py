@@ -211,7 +211,7 @@ def _subgraph(graph: Graph, nodes: np.ndarray) -> Graph:
         columns=None if graph.columns is None else graph.columns.iloc[nodes].reset_index(drop=True),
     )
 
-# %% ../../nbs/core/03_graph.ipynb #477d0bca
+# %% ../../nbs/core/03_graph.ipynb #83bdb908
 MAX_CLASSES = 10_000
 
 
@@ -247,7 +247,7 @@ def _number_labels(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     labels[known] = codes
     return labels, [str(name) for name in names]
 
-
+# %% ../../nbs/core/03_graph.ipynb #f445e5ca
 def make_graph(
     arcs: ArrayLike,  # (arcs, 2) node numbers
     labels: ArrayLike,  # one per node: whole numbers or words; with `class_names`, positions in it or -1

@@ -73,7 +73,7 @@ def as_text(column: pd.Series) -> pd.Series:
         text[~plain] = [_composed(cell) for cell in text[~plain]]
     return text
 
-# %% ../../nbs/core/07_tabular.ipynb #420f5233
+# %% ../../nbs/core/07_tabular.ipynb #199a248f
 def _rows(grid: Grid, rows: np.ndarray) -> dict[int, list[str]]:
     "The cells of a few `rows` that lie close together."
     cells = grid.cells.slice(rows[0], rows[-1] - rows[0] + 1)
@@ -114,7 +114,7 @@ def _without_footer(grid: Grid, rows: np.ndarray, where: str | Path) -> np.ndarr
             return rows[rows < row]
     return rows
 
-
+# %% ../../nbs/core/07_tabular.ipynb #9bb81e46
 def _under_header(
     grid: Grid, where: str | Path, known: Collection[str], is_data: Callable[[list[str]], bool]
 ) -> pd.DataFrame:
@@ -223,7 +223,7 @@ def _floats(text: pd.Series, decimal: str | None) -> np.ndarray:
     text = text.str.replace(",", ".")
     return np.array(pa.array(text.where(text.str.fullmatch(_NUMBER), "nan")).cast(pa.float64()))
 
-# %% ../../nbs/core/07_tabular.ipynb #31ec340a
+# %% ../../nbs/core/07_tabular.ipynb #cfa72e76
 class Numbers(NamedTuple):
     "A column, read as numbers."
 
@@ -261,7 +261,7 @@ def _parse_batch(cells: pa.Array, count: int, decimal: str | None) -> Iterator[N
         unclear = int(grouped[codes].argmax()) if mark is None and grouped[codes].any() else None
         yield Numbers(under(mark)[codes], missing, unclear, zero, truths[codes].any())
 
-
+# %% ../../nbs/core/07_tabular.ipynb #be3ea6cc
 def parse_numbers(columns: Sequence[pd.Series], decimal: str | None = None) -> Iterator[Numbers]:
     "Equally long columns as numbers. `decimal` is the table's mark, for a column that shows none."
     step = max(1, 2**16 // max(1, len(columns[0]))) if columns else 1

@@ -22,7 +22,7 @@ from typing import IO, Any
 
 from .errors import HetnbError, warn
 
-# %% ../../nbs/core/05_text.ipynb #ef50ee03
+# %% ../../nbs/core/05_text.ipynb #6103b8bd
 MAX_LINE_BYTES = 64 * 2**20
 MAX_EXPANSION = 200  # unpacked size over packed size, once past FREE_EXPANSION
 FREE_EXPANSION = 256 * 2**20
@@ -61,7 +61,7 @@ def _blocks(file: io.BufferedReader, path: Path) -> Iterator[bytes]:
     except (OSError, EOFError, zlib.error) as error:
         raise HetnbError(f"{path} is damaged or cut short ({error}). Copy or download it again.") from error
 
-
+# %% ../../nbs/core/05_text.ipynb #68ba0c1c
 class _Stream(io.RawIOBase):
     "Blocks of bytes, read as a file."
 

@@ -41,7 +41,7 @@ def match_ids(ends: pd.Series, ids: pd.Series) -> tuple[np.ndarray, int]:
         positions[unknown] = _positions(_loose(ends[unknown]), loose.mask(loose.duplicated(keep=False)))
     return positions, int((positions[unknown] >= 0).sum())
 
-# %% ../../nbs/data/19_edge_table.ipynb #78a216fb
+# %% ../../nbs/data/19_edge_table.ipynb #aff68fef
 def _ends(table: pd.DataFrame, source: str | None, target: str | None, where: str) -> tuple[str, str]:
     first, second = choose_column(table, "source", source, where), choose_column(table, "target", target, where)
     others = [name for name in table.columns if not is_unnamed(name)]
@@ -74,7 +74,7 @@ def _refuse_adjacency(table: pd.DataFrame, ids: pd.Series, where: str) -> None:
             f"after each edge, say `--source {table.columns[0]} --target {table.columns[1]}`."
         )
 
-
+# %% ../../nbs/data/19_edge_table.ipynb #43bdfd4a
 def read_edges(
     given: Any, folder: Path | None, ids: pd.Series, options: dict[str, Any]
 ) -> tuple[list[pd.Series], list[str], str]:

@@ -19,7 +19,7 @@ from .queue import job_ids, live_tasks
 from .spec import Cell, Plan, Rows
 from .store import Store
 
-# %% ../../nbs/grid/10_status.ipynb #4d402acb
+# %% ../../nbs/grid/10_status.ipynb #c84f238f
 _CELL = ("dataset", "preset", "variant", "features", "model", "precision", "graph_hash", "features_hash", "model_hash")
 
 
@@ -60,7 +60,7 @@ def _queue(store: Store) -> str:
         return f"{len(live)} task(s) queued or running, of job {', '.join(job_ids(live))}"
     return f"no task is left in the queue. Launch again for the rest; the logs are in {store.folder / 'slurm'}"
 
-
+# %% ../../nbs/grid/10_status.ipynb #b1b6969f
 def read_status(results: str | Path) -> Status:
     "Compare a store's plans with its records."
     store = Store(results)

@@ -133,7 +133,7 @@ def _work(job: Callable[..., Any], args: Any, load: Callable[[], Any] | None, sl
 def _attempt_in(inputs: Inputs, spec: RunSpec, folder: Path) -> None:
     attempt(spec, inputs, Store(folder))
 
-# %% ../../nbs/grid/08_workers.ipynb #046332e6
+# %% ../../nbs/grid/08_workers.ipynb #75fc1844
 class WorkerDiedError(HetnbError):
     "The outcome of the job that a worker had when it died."
 
@@ -166,7 +166,7 @@ def _new_worker(threads: int) -> loky.ProcessPoolExecutor:
     context = loky.backend.context.LokyContext()  # by name, it would be joblib's copy once that is imported
     return loky.ProcessPoolExecutor(1, context=context, initializer=_start_worker, initargs=(os.getpid(),), env=limits)
 
-
+# %% ../../nbs/grid/08_workers.ipynb #60d5f8a9
 class _Workers:
     "Processes by slot, each started when first needed and kept until it dies or is stopped."
 

@@ -21,7 +21,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from ..core.errors import HetnbError
 from .sparse import Sparse
 
-# %% ../../nbs/models/03_adjacency.ipynb #0a7d22e0
+# %% ../../nbs/models/03_adjacency.ipynb #9dec51ac
 def _inverse(values: np.ndarray) -> np.ndarray:
     return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
 
@@ -55,7 +55,7 @@ _MATRICES: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
     "mean_reversed": lambda a: _scaled(a.T.tocsr(), symmetric=False),
 }
 
-
+# %% ../../nbs/models/03_adjacency.ipynb #b015af39
 class Adjacency:
     "Stands in for `edge_index` in our models, and remembers what they derive from it."
 

@@ -17,7 +17,7 @@ from numba.extending import overload
 from numpy import ndarray
 from torch import Tensor
 
-# %% ../../nbs/models/01_kernels.ipynb #5c959f13
+# %% ../../nbs/models/01_kernels.ipynb #aee37951
 def _widen(value: Any) -> Any:
     "`value` as a float32."
     return (np.uint32(value) << np.uint32(16)).view(np.float32) if isinstance(value, np.uint16) else value
@@ -45,7 +45,7 @@ def _compile_narrow(value: Any, array: Any) -> Callable[..., Any]:
     rounded = numba.njit(_round)
     return (lambda value, array: rounded(value)) if array.dtype == numba.uint16 else (lambda value, array: value)
 
-
+# %% ../../nbs/models/01_kernels.ipynb #d4fb278d
 def has_kernels(x: Tensor) -> bool:
     "Whether the kernels take `x`."
     return x.is_cpu and x.dtype in (torch.float32, torch.bfloat16)
@@ -91,7 +91,7 @@ def masked_scale(x: ndarray, gate: ndarray, floor: float, rate: float, seed: int
             dropped = (bits < threshold) | (_widen(gate[i, j]) <= limit)
             out[i, j] = _narrow(np.float32(0) if dropped else value, out)
 
-# %% ../../nbs/models/01_kernels.ipynb #f55862a3
+# %% ../../nbs/models/01_kernels.ipynb #983ea4e7
 SLOPE = 0.2  # of the LeakyReLU
 
 
@@ -126,7 +126,7 @@ def softmax_rows_gradient(
                 slope = np.float32(1 if source[columns[e], h] + target[i, h] > 0 else SLOPE)
                 out[e, h] = weights[e, h] * (grad[e, h] - mean) * slope
 
-
+# %% ../../nbs/models/01_kernels.ipynb #de2e9ff0
 @_kernel
 def sum_heads(starts: ndarray, columns: ndarray, weights: ndarray, x: ndarray, out: ndarray) -> None:
     "Each node's weighted sum over its incoming arcs, per head."

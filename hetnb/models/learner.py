@@ -20,7 +20,7 @@ from .problem import Problem
 from .settings import Settings
 from .spec import ModelSpec
 
-# %% ../../nbs/models/08_learner.ipynb #01f0cd2c
+# %% ../../nbs/models/08_learner.ipynb #030caa88
 class Fitted(ABC):
     "A trained model."
 
@@ -48,7 +48,7 @@ class Fitted(ABC):
     def predict_proba(self, problem: Problem, known: np.ndarray) -> np.ndarray:
         return softmax(self.logits(problem, known).astype(np.float64), axis=1)
 
-
+# %% ../../nbs/models/08_learner.ipynb #8fbc126c
 @dataclass
 class Learner(ABC):
     "A way to train the model that `spec` declares."

@@ -98,7 +98,7 @@ def drop_input(x: Input, rate: float, training: bool) -> Input:
         return replace(x, values=dropout(x.values[None], rate, training)[0])
     return dropout(x.to_dense(), rate, training)
 
-# %% ../../nbs/models/02_operators.ipynb #c20b99ed
+# %% ../../nbs/models/02_operators.ipynb #e63deddf
 def attention_weights(pattern: Pattern, source: Tensor, target: Tensor) -> Tensor:
     "(arcs, heads), from each node's score as a source and as a target, both (nodes, heads)."
     if has_kernels(source):
@@ -143,7 +143,7 @@ def _sum_heads(pattern: Pattern, weights: Tensor, x: Tensor) -> Tensor:
     kernels.sum_heads(pattern.starts, pattern.columns, weights, x, out)
     return out.to(x.dtype)
 
-
+# %% ../../nbs/models/02_operators.ipynb #dc053b14
 def _dot_heads(pattern: Pattern, left: Tensor, right: Tensor, out: Tensor) -> Tensor:
     if has_kernels(left):
         kernels.dot_heads(pattern.starts, pattern.columns, left, right, out)

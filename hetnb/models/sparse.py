@@ -56,10 +56,10 @@ class Pattern:
             self.columns, x, self.starts, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
 
-# %% ../../nbs/models/00_sparse.ipynb #0176e22a
+# %% ../../nbs/models/00_sparse.ipynb #4f8c926d
 BYTES_PER_ENTRY = 48  # indices and values, both ways round
 
-
+# %% ../../nbs/models/00_sparse.ipynb #05e7b06e
 @dataclass(eq=False)
 class Sparse:
     "A constant sparse matrix; `matrix @ x` is differentiable in `x`."
@@ -109,7 +109,7 @@ class Sparse:
         matrix = self.values.new_zeros(self.shape).index_put_((self.pattern.rows, self.pattern.columns), self.values)
         return (matrix if self.shift is None else matrix + self.shift).to(self.dtype)
 
-
+# %% ../../nbs/models/00_sparse.ipynb #2e407301
 class _SparseProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, matrix: Sparse) -> Tensor:

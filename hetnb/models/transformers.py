@@ -96,7 +96,7 @@ class GlobalLayer(nn.Module):
             self.gate(h) + self.beta.sigmoid().to(h.dtype)
         )
 
-# %% ../../nbs/models/28_transformers.ipynb #a7adbc09
+# %% ../../nbs/models/28_transformers.ipynb #4fab7a34
 class Polynormer(Network):
     "Deng et al. 2024, with `layers` local layers."
 
@@ -126,7 +126,7 @@ class Polynormer(Network):
             h = dropout(self.outer(layer(h)), self.rate, self.training, relu=True)
         return self.head(select(total, rows)) + self.far_head(select(h, rows)) * (self.steps > self.warm_up)
 
-
+# %% ../../nbs/models/28_transformers.ipynb #524463f7
 _SHARED, _RATES = (*USUAL, "heads"), (0.001, 0.002, 0.005, 0.01)
 register(
     "gt_sep",

@@ -52,7 +52,7 @@ class Member:
         x, raw = self.encoder.transform(graph), partial(self.encoder.raw, graph)
         return Problem(graph, x, self.settings.directed, False, self.precision, "cpu", self.scaling, raw)
 
-# %% ../../nbs/predictor/00_member.ipynb #88b59102
+# %% ../../nbs/predictor/00_member.ipynb #ae1f73e0
 def save_member(member: Member, parent: Path) -> dict[str, Any]:
     "Write the member's folder under `parent`, and give the JSON that describes it."
     parent.mkdir(parents=True, exist_ok=True)
@@ -90,7 +90,7 @@ def _declaration(parent: Path, about: dict[str, Any], model: Any) -> ModelSpec:
         warn(f"The code of {spec.name} differs from that of the {about['model']} which was saved in {parent}.")
     return spec
 
-
+# %% ../../nbs/predictor/00_member.ipynb #5dd08e59
 def load_member(parent: Path, about: dict[str, Any], classes: int, model: Any, features: Any) -> Member:
     "The inverse of `save_member`. `model` and `features` are the user's own code, if it had any."
     folder = parent / Path(about["folder"]).name

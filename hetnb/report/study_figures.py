@@ -20,7 +20,7 @@ from .leaderboard import model_cells
 from .style import COLOURS, new_figure, styled
 from ..stats.experiments import METRIC_NAMES, Experiment
 
-# %% ../../nbs/report/08_study_figures.ipynb #b83e06d6
+# %% ../../nbs/report/08_study_figures.ipynb #c37b4d98
 WITH_GRAPH, WITHOUT = COLOURS[0], COLOURS[2]
 _RIVALS = {
     "no_graph": "best model\nwithout the graph",
@@ -53,7 +53,7 @@ def gain_figure(result: Mapping[str, Any]) -> Figure:
     axes.use_sticky_edges = False
     return figure
 
-
+# %% ../../nbs/report/08_study_figures.ipynb #c977c911
 @styled()
 def models_figure(one: Experiment) -> Figure:
     "Every model's test score, best first."

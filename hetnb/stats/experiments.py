@@ -36,10 +36,10 @@ def in_order(names: Iterable[str], known: Sequence[str]) -> list[str]:
     "The distinct `names`: the `known` ones in that order, then the rest alphabetically."
     return sorted(set(names), key=lambda name: ([*known, family(name)].index(family(name)), name))
 
-# %% ../../nbs/stats/00_experiments.ipynb #cfd46e99
+# %% ../../nbs/stats/00_experiments.ipynb #5c060ba0
 USUAL_RATIO = 20 / 60  # test nodes per training node, where a table does not say
 
-
+# %% ../../nbs/stats/00_experiments.ipynb #f3cb0d2b
 @dataclass(frozen=True, eq=False)
 class Experiment:
     "Final runs that may be compared with one another."

@@ -77,11 +77,11 @@ class _Steps(_Purse):
                 if twin.key not in self.board.done and twin.key not in self.board.lost:
                     yield twin, math.inf, None
 
-# %% ../../nbs/study/02_rounds.ipynb #43ddf4a4
+# %% ../../nbs/study/02_rounds.ipynb #3e4ad043
 def _is_quick(entry: Entry) -> bool:
     return bool(entry.model.learner) and not entry.model.code_hash
 
-
+# %% ../../nbs/study/02_rounds.ipynb #b281d53f
 class Rounds(_Steps):
     "The runs to start, one at a time. `None` means that nothing can start until a run ends."
 

@@ -107,7 +107,7 @@ def one_dial_at_a_time(points: pd.DataFrame) -> Figure:
     figure.axes[0].legend()
     return figure
 
-# %% ../../../nbs/papers/trihom/04_figures.ipynb #eb282643
+# %% ../../../nbs/papers/trihom/04_figures.ipynb #84312fc5
 @styled()
 def real_graphs(rows: pd.DataFrame) -> Figure:
     "Figure 6, from rows with h_node, h_S, h_F and the GCN's score."
@@ -143,7 +143,7 @@ def class_scores(classes: pd.DataFrame) -> Figure:
     figure.supylabel("F1 of the class", size=9)
     return figure
 
-
+# %% ../../../nbs/papers/trihom/04_figures.ipynb #1893b725
 @styled()
 def metric_matrix(metrics: pd.DataFrame) -> Figure:
     "Figure 8: Pearson's r between metrics, over the graphs."
@@ -182,7 +182,7 @@ def encoder_scores(encoders: pd.DataFrame) -> Figure:
         line[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
-
+# %% ../../../nbs/papers/trihom/04_figures.ipynb #2d2d8636
 def study_figures(results: Results) -> dict[str, Figure]:
     "Every figure that the stored results allow, by file name."
     figures = {"figure1_graphs": generated_graphs(), "figure4_theory": theory_cube()}

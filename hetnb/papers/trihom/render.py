@@ -21,7 +21,7 @@ from .tables import lead_sentences, study_tables
 from ...report.style import write_figure
 from ...report.table_files import to_markdown, write_table
 
-# %% ../../../nbs/papers/trihom/05_render.ipynb #8b287a8e
+# %% ../../../nbs/papers/trihom/05_render.ipynb #d9840c61
 def _coverage(results: Results) -> list[str]:
     lines = []
     if len(points := results.synthetic):
@@ -57,7 +57,7 @@ def summary(results: Results, tables: dict[str, pd.DataFrame]) -> str:
             text += f"\n## {title}\n\n{bullets}"
     return text
 
-
+# %% ../../../nbs/papers/trihom/05_render.ipynb #8bb308b7
 @dataclass(frozen=True)
 class Rendered:
     "What `render` wrote."

@@ -27,7 +27,7 @@ from hetnb.papers.trihom.study import (
 from ...stats.experiments import experiments
 from ...stats.interactions import complete_block
 
-# %% ../../../nbs/papers/trihom/02_results.ipynb #4cc26cd2
+# %% ../../../nbs/papers/trihom/02_results.ipynb #9cc3cebd
 CONVENTIONS = ("definition", "as_published")
 
 
@@ -40,7 +40,7 @@ def _by_model(runs: pd.DataFrame, keys: list[str], score: str, models: tuple[str
     table = runs.groupby([*keys, "model"])[score].mean().unstack("model")
     return table.reindex(columns=list(models)).dropna().rename(columns=MODELS).rename_axis(columns=None)
 
-
+# %% ../../../nbs/papers/trihom/02_results.ipynb #c41f05b9
 @dataclass(frozen=True)
 class Results:
     "What a study's folder holds. Each table has no rows where nothing is stored."

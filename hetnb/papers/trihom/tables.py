@@ -132,7 +132,7 @@ def lead_sentences(results: Results) -> list[str]:
         )
     return lines
 
-# %% ../../../nbs/papers/trihom/03_tables.ipynb #26f744d1
+# %% ../../../nbs/papers/trihom/03_tables.ipynb #dab61913
 ENCODER_METRICS = ("h_F", "h_F_likelihood", "h_GE", "h_CF", "J_agnostic", "J_aware")
 
 
@@ -164,7 +164,7 @@ def encoder_correlations(results: Results) -> pd.DataFrame:
         parts.append(table.assign(tau=kendall.r.round(2), p=kendall.p.round(3), experiment=experiment))
     return pd.concat(parts).set_index(["experiment", "metric", "target"])
 
-
+# %% ../../../nbs/papers/trihom/03_tables.ipynb #53648242
 def study_tables(results: Results) -> dict[str, pd.DataFrame]:
     "Every table that the stored results allow, by file name."
     tables = {}
