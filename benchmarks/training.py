@@ -96,9 +96,8 @@ def workers() -> None:
 
     seconds(1, "--splits", "1")  # reads the libraries from disk
     _table("Cornell: the whole command, one thread per worker", "runs", "one worker, s", "two, s", "ratio")
-    for runs, seeds in ((80, "0"), (240, "0,1,2")):
-        one, two = seconds(1, "--seed", seeds), seconds(2, "--seed", seeds)
-        _row(runs, f"{one:.1f}", f"{two:.1f}", f"**{one / two:.2f}**")
+    one, two = seconds(1), seconds(2)
+    _row(80, f"{one:.1f}", f"{two:.1f}", f"**{one / two:.2f}**")
 
 
 def main() -> None:
