@@ -14,8 +14,8 @@ import torch.nn.functional as F
 import hetnb
 from hetnb.data.example import write_example
 from hetnb.models.problem import Problem
+from hetnb.models.registry import MODELS
 from hetnb.models.settings import Settings
-from hetnb.models.spec import MODELS
 from hetnb.training.loop import Forward
 
 pytestmark = pytest.mark.gpu

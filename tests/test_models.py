@@ -232,3 +232,9 @@ def test_attention_makes_no_tensor_of_edges_by_width():
 def test_bad_models_are_refused(model, options, message):
     with pytest.raises(HetnbError, match=message):
         build_model(model, 4, 2, **options)
+
+
+def test_the_estimate_of_two_hop_pairs_finds_a_rare_hub():
+    leaves = torch.arange(1, 2001)
+    star = torch.stack([torch.cat([leaves, 0 * leaves]), torch.cat([0 * leaves, leaves])])
+    assert Adjacency(star, 500_000).estimate_pairs(2) == pytest.approx(2001 * 2000, rel=0.15)

@@ -55,7 +55,7 @@ _MATRICES: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
     "mean_reversed": lambda a: _scaled(a.T.tocsr(), symmetric=False),
 }
 
-# %% ../../nbs/models/03_adjacency.ipynb #b015af39
+# %% ../../nbs/models/03_adjacency.ipynb #01d0b201
 class Adjacency:
     "Stands in for `edge_index` in our models, and remembers what they derive from it."
 
@@ -86,10 +86,11 @@ class Adjacency:
         return self._hops[:count]
 
     def estimate_pairs(self, hops: int) -> int:
-        "About how many entries `hops(hops)` would hold, from a seeded sample of 128 nodes."
-        nodes = self.matrix.shape[0]
-        sample = np.random.default_rng(0).permutation(nodes)[:128]
-        identity = _identity(nodes)
-        parts = np.array_split(sample, min(16, len(sample)))  # a few rows at a time: each may reach every node
-        found = sum(ring.nnz for part in parts for ring in _rings(self.matrix, identity[part], hops))
-        return found * nodes // len(sample)
+        "About how many entries `hops(hops)` would hold. The 128 sampled nodes are drawn by their number of walks."
+        nodes, identity = self.matrix.shape[0], _identity(self.matrix.shape[0])
+        walks = np.ones(nodes)
+        for _ in range(hops):
+            walks = np.minimum(1 + self.matrix @ walks, nodes)
+        parts = np.random.default_rng(0).choice(nodes, (16, 8), p=walks / walks.sum())  # a row may reach every node
+        reached = [sum(np.diff(ring.indptr) for ring in _rings(self.matrix, identity[part], hops)) for part in parts]
+        return int(walks.sum() * np.mean(reached / walks[parts]))

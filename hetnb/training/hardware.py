@@ -24,7 +24,7 @@ def choose_precision(precision: str, device: torch.device) -> str:
         return precision
     return "bfloat16" if device.type == "cpu" and has_native_bfloat16() else "float32"
 
-# %% ../../nbs/training/02_hardware.ipynb #8b68c5ec
+# %% ../../nbs/training/02_hardware.ipynb #b9c928b6
 def describe_hardware(device: torch.device) -> dict[str, Any]:
     "What a record says of the machine."
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
@@ -46,7 +46,8 @@ def total_memory(device: torch.device) -> int:
     "The bytes that this process could use on `device`."
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return min([psutil.virtual_memory().total, *_cgroup_limits()])
+    ulimits = [psutil.Process().rlimit(psutil.RLIMIT_AS)[0]] if hasattr(psutil, "RLIMIT_AS") else []  # -1 for none
+    return min([psutil.virtual_memory().total, *_cgroup_limits(), *(limit for limit in ulimits if limit > 0)])
 
 # %% ../../nbs/training/02_hardware.ipynb #d776f84f
 @contextmanager
