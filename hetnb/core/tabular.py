@@ -223,7 +223,7 @@ def _floats(text: pd.Series, decimal: str | None) -> np.ndarray:
     text = text.str.replace(",", ".")
     return np.array(pa.array(text.where(text.str.fullmatch(_NUMBER), "nan")).cast(pa.float64()))
 
-# %% ../../nbs/core/07_tabular.ipynb #cfa72e76
+# %% ../../nbs/core/07_tabular.ipynb #94c53e77
 class Numbers(NamedTuple):
     "A column, read as numbers."
 
@@ -240,7 +240,7 @@ def _parse_batch(cells: pa.Array, count: int, decimal: str | None) -> Iterator[N
     blank = pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, cells.type))
     gaps = np.array(blank).reshape(count, -1)
     zeros = pc.and_(pc.starts_with(cells, "0"), pc.and_(pc.ascii_is_decimal(cells), pc.not_equal(cells, "0")))
-    padded = np.array(zeros).reshape(count, -1).any(axis=1)
+    padded: Any = np.array(zeros).reshape(count, -1).any(axis=1)
     with suppress(pa.ArrowInvalid):
         if decimal != ",":
             pc.if_else(blank[:99], None, cells[:99]).cast(pa.float64())  # a failing cast is slow, so try a few first

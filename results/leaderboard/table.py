@@ -1,4 +1,4 @@
-"""Set each study's result beside the published scores in `summary.md`, and rank the models in `models.md` and `.tex`."""
+"""Set each study beside the published scores in `summary.md`, and rank the models in `models.md` and `.tex`."""
 
 import json
 from pathlib import Path
