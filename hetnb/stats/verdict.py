@@ -55,13 +55,9 @@ def _reasons(base: Experiment, leaks: Sequence[str]) -> list[str]:
 
 
 def _cheapest(base: Experiment, cells: pd.DataFrame) -> dict[str, Any] | None:
-    "The quickest to train of the best cell and those that were tested against it and not shown to be worse."
+    "The quickest to train of the best cell and those whose own, uncorrected interval against it reaches zero."
     seconds = base.runs.groupby(["features", "model"]).seconds.mean().reset_index()
-    tied = (
-        cells[cells.best | (cells.tied & cells.p.notna() & (cells.n >= cells.n[0]))]
-        .merge(seconds)
-        .dropna(subset="seconds")
-    )
+    tied = cells[cells.best | ((cells.high >= 0) & (cells.n >= cells.n[0]))].merge(seconds).dropna(subset="seconds")
     columns = ["features", "model", "seconds", "difference"]
     return dict(tied.loc[tied.seconds.idxmin(), columns], best_seconds=tied.seconds.iloc[0]) if len(tied) else None
 
