@@ -125,6 +125,11 @@ class Graph:
         return len(self.edges)
 
     @property
+    def is_large(self) -> bool:
+        "Whether a study should economise on it."
+        return self.num_nodes > 250_000 or len(self.arcs) > 5_000_000
+
+    @property
     def num_classes(self) -> int:
         return len(self.class_names)
 

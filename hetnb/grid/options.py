@@ -79,7 +79,16 @@ def _score(name: str, value: Any) -> str:
 
     return _one_of(*SCORES).read(name, value)
 
-# %% ../../nbs/grid/00_options.ipynb #9384ade3
+# %% ../../nbs/grid/00_options.ipynb #7e76ad61
+def _fanout(name: str, value: Any) -> str:
+    counts = [-1.0 if str(item).lower() == "all" else _number(name, item) for item in as_list(name, value)]
+    if not all(count == -1 or (1 <= count <= 10_000 and count.is_integer()) for count in counts):
+        raise HetnbError(
+            f"{name} must be such as 10,5: for each hop, from 1 to 10,000 neighbours or all. Not {value!r}."
+        )
+    return "x".join(str(int(count)) for count in counts)
+
+
 def _seconds(value: Any, bare: int = 0) -> float:
     "A duration, or 0 if `value` is none. A number with no unit counts `bare` seconds."
     text = str(value).strip().lower()
@@ -123,6 +132,8 @@ class Overrides:
     metric: Annotated[str, Reader(_score), "validation score that picks the epoch"]
     class_weight: Annotated[str, _one_of("none", "balanced", **_WEIGHTED), "none or balanced"]
     threshold: Annotated[Flag, "with two classes, choose the threshold on validation"]
+    batch_size: Annotated[Count, Le(10**9), "train networks on sampled neighbourhoods of this many nodes"]
+    fanout: Annotated[str, Reader(_fanout), "neighbours to sample at each hop, such as 10,5 (default: 10 at each)"]
 
 
 @dataclass(frozen=True)
@@ -181,6 +192,8 @@ def read_options(*others: type, **given: Any) -> Options:
     for name in given.keys() - (known := declared(Overrides, Options, *others)).keys():
         raise unknown_name("option", name, ["features", "model", "results", *known])
     options = Options(_read(given, Overrides), **_read(given, Options))
+    if options.overrides.keys() & {"batch_size", "fanout"}:
+        options = replace(options, overrides={"batch_size": 1024, "fanout": "10"} | options.overrides)
     if options.trials and given.get("preset") and options.preset != "fair":  # a study has no preset, and searches
         raise HetnbError(f"trials belongs to the preset fair, not {options.preset}. Set preset fair, or leave it out.")
     if options.splits and options.split and max(options.split) >= options.splits:

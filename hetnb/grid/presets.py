@@ -91,6 +91,7 @@ def cell_settings(
     "The settings of the final runs, and the trials (if any) whose winner will replace their sizes and rates."
     overrides = {name: value for name, value in options.overrides.items() if isinstance(value, tuple)}
     fixed = {name: value for name, value in options.overrides.items() if name not in overrides}
+    fixed |= {"batch_size": 0, "fanout": ""} if model.learner else {}
     axes = {name: values for name, values in overrides.items() if name in model.shared} | dict(model.given)
     fixed |= {"lengthen": 0.0} if "patience" in fixed else {}
     base = replace(_model_settings(graph, features, model, options.preset), **fixed)

@@ -7,13 +7,11 @@ __all__ = ['missing', 'memory_per_worker', 'deadline_of', 'new_pool', 'execute',
 
 # %% ../../nbs/grid/09_runner.ipynb #fb41262b
 import math
-import pickle
 import shlex
 import sys
 import time
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +53,8 @@ def deadline_of(options: Options) -> float:
 
 def new_pool(plan: Plan, inputs: Inputs, store: Store, workers: int) -> Pool:
     "Workers that know `inputs`."
-    sent = inputs.for_workers([cell.template for cell in plan.cells]) if workers > 1 else b""
-    return Pool(workers, torch.get_num_threads(), partial(pickle.loads, sent) if sent else lambda: inputs, store)
+    sent = inputs.for_workers([cell.template for cell in plan.cells]) if workers > 1 else lambda: inputs
+    return Pool(workers, torch.get_num_threads(), sent, store)
 
 
 def execute(plan: Plan, inputs: Inputs, store: Store, workers: int, deadline: float = math.inf) -> None:

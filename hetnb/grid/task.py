@@ -84,8 +84,8 @@ class Staged:
         from hetnb.grid.inputs import Inputs
 
         sys.path += [path for path in self.paths if path not in sys.path]
-        graph = replace(read_npz(next(iter(self.files.values()))[0]), features=None)
-        return Inputs(graph, {}, pickle.loads(self.models), self.device, dict(self.files))
+        graph = replace(read_npz(first := next(iter(self.files.values()))[0]), features=None)
+        return Inputs(graph, {}, pickle.loads(self.models), self.device, dict(self.files), scratch=first.parent)
 
 # %% ../../nbs/grid/12_task.ipynb #0f15fce4
 def on_this_node(staged: Staged) -> Staged:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from .adjacency import Adjacency
 from .layers import Linear, glorot
 from .network import Network, select
-from .operators import Input, drop_input, dropout, linear, weighted_sum
+from .operators import Input, drop_input, dropout, linear, top, weighted_sum
 from .spec import Fraction, ModelConfig, register
 
 # %% ../../nbs/models/26_adaptive.ipynb #6e7937cf
@@ -29,12 +29,13 @@ class FAGCN(Network):
 
     def later_layers(self, x: Input, first: Tensor | None, adjacency: Adjacency, rows: Tensor | None) -> Tensor:
         h = start = dropout(self.embed(drop_input(x, self.rate, self.training)), self.rate, self.training, relu=True)
-        pattern, scale = adjacency["symmetric"].pattern, adjacency["symmetric"].values
         for gate in self.gates:
+            matrix, sources = adjacency.hop("symmetric", h)
             target, source = gate(h).to(gate.weight.dtype).T.contiguous()
+            source, pattern = source if sources is h else gate(sources)[:, 1].to(source.dtype), matrix.pattern
             signs = (target.index_select(0, pattern.rows) + source.index_select(0, pattern.columns)).tanh()
-            weights = dropout((signs * scale)[None], self.rate, self.training).T
-            h = self.epsilon * start + weighted_sum(pattern, weights, h[:, None])[:, 0]
+            weights = dropout((signs * matrix.values)[None], self.rate, self.training).T
+            h = self.epsilon * top(start, pattern.height) + weighted_sum(pattern, weights, sources[:, None])[:, 0]
         return self.head(select(h, rows))
 
 
@@ -63,8 +64,8 @@ class ChannelMixing(nn.Module):
 
     def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         both, own = linear(x, self.weight).tensor_split([2 * self.scores.shape[1]], dim=1)
-        (low, smooth), high = (adjacency["mean_loops"] @ both).chunk(2, dim=1), both.chunk(2, dim=1)[1]
-        channels = [low.relu(), (high - smooth).relu(), own.relu()]
+        (low, smooth), high = adjacency.aggregate("mean_loops", both).chunk(2, dim=1), both.chunk(2, dim=1)[1]
+        channels = [low.relu(), (top(high, len(low)) - smooth).relu(), top(own, len(low)).relu()]
         scores = torch.cat([linear(h, a[:, None]) for h, a in zip(channels, self.scores, strict=True)], dim=1)
         weights = 3 * (linear(scores.sigmoid(), self.mixing) / 3).softmax(dim=1)  # (nodes, 3)
         return (weights[:, :1] * channels[0]).addcmul(weights[:, 1:2], channels[1]).addcmul(weights[:, 2:], channels[2])

@@ -33,6 +33,14 @@ def _scaled(adjacency: sp.csr_array, symmetric: bool) -> sp.csr_array:
     return sp.csr_array((values, adjacency.indices, adjacency.indptr), shape=adjacency.shape)
 
 
+def _incoming(edge_index: Any, nodes: int) -> sp.csr_array:
+    pairs = torch.as_tensor(edge_index).cpu().numpy()
+    if pairs.ndim != 2 or len(pairs) != 2 or ((pairs < 0) | (pairs >= nodes)).any():
+        raise HetnbError(f"edge_index must have shape (2, arcs) and hold nodes from 0 to {nodes - 1}.")
+    source, target = pairs[:, pairs[0] != pairs[1]]
+    return sp.csr_array((np.ones(len(source), dtype=bool), (target, source)), shape=(nodes, nodes))
+
+
 def _identity(nodes: int) -> sp.csr_array:
     return sp.eye_array(nodes, dtype=bool, format="csr")
 
@@ -59,12 +67,10 @@ _MATRICES: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
 class Adjacency:
     "Stands in for `edge_index` in our models, and remembers what they derive from it."
 
+    narrows = False  # a hop gives fewer rows than it takes
+
     def __init__(self, edge_index: Any, nodes: int, device: torch.device | str = "cpu") -> None:
-        pairs = torch.as_tensor(edge_index).cpu().numpy()
-        if pairs.ndim != 2 or len(pairs) != 2 or ((pairs < 0) | (pairs >= nodes)).any():
-            raise HetnbError(f"edge_index must have shape (2, arcs) and hold nodes from 0 to {nodes - 1}.")
-        source, target = pairs[:, pairs[0] != pairs[1]]
-        self.matrix = sp.csr_array((np.ones(len(source), dtype=bool), (target, source)), shape=(nodes, nodes))
+        self.matrix = edge_index if sp.issparse(edge_index) else _incoming(edge_index, nodes)  # A, boolean
         self.device = device
         self._matrices: dict[str, Sparse] = {}
         self._hops: list[Sparse] = []
@@ -78,6 +84,25 @@ class Adjacency:
         if name not in self._matrices:
             self._matrices[name] = Sparse.from_scipy(_MATRICES[name](self.matrix), self.device)
         return self._matrices[name]
+
+    def hop(self, name: str, h: Tensor) -> tuple[Sparse, Tensor]:
+        "The matrix of the model's next hop, and the states that its columns stand for. Its rows are the first of `h`."
+        return self[name], h
+
+    def aggregate(self, name: str, h: Tensor) -> Tensor:
+        matrix, sources = self.hop(name, h)
+        return matrix @ sources
+
+    def powers(self, x: Tensor, hops: int) -> list[Tensor]:
+        "x, then its sums over 1 to `hops` hops without loops, then with them."
+        if (found := None if x.requires_grad else self.derived.get(x)) is None or len(found) != 2 * hops:
+            found = []
+            for matrix in ("symmetric", "symmetric_loops"):
+                for hop in range(hops):
+                    found.append(self[matrix] @ (found[-1] if hop else x))
+            if not x.requires_grad:
+                self.derived[x] = found
+        return [x, *found]
 
     def hops(self, count: int) -> list[Sparse]:
         if len(self._hops) < count:

@@ -32,7 +32,11 @@ class Part(NamedTuple):
 
 def take(parts: list[Part], rows: np.ndarray) -> np.ndarray:
     "The `rows` of all `parts`, side by side."
-    return np.hstack([part.x[rows] for part in parts])
+    edges = np.cumsum([0, *(part.x.shape[1] for part in parts)])
+    taken = np.empty((len(rows), edges[-1]), np.float32)
+    for part, start, end in zip(parts, edges, edges[1:], strict=False):
+        taken[:, start:end] = part.x[rows]
+    return taken
 
 
 def _remembered(problem: Problem, slot: Any, key: Any, compute: Callable[[], Any]) -> Any:

@@ -48,4 +48,6 @@ class DirectedSAGE(Network):
         return self.head(torch.cat([select(state, rows) for state in states], dim=1))
 
 
-register("dir_sage", DirectedSAGE, "Weighs incoming and outgoing arcs apart", "Rossi et al. 2023", directed=True)
+register(
+    "dir_sage", DirectedSAGE, "Weighs incoming and outgoing arcs apart", "Rossi et al. 2023", directed=True, batches=""
+)

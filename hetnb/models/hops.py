@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from .adjacency import Adjacency
 from .layers import Linear, glorot
 from .network import Network, select
-from .operators import Input, dropout, linear
+from .operators import Input, dropout, linear, top
 from .sparse import BYTES_PER_ENTRY
 from .spec import ModelConfig, Positive, Rate, register
 
@@ -45,6 +45,7 @@ register(
     "The node and its rings at 1 to `layers` hops, side by side",
     "Zhu et al. 2020",
     defaults={"layers": 2},
+    batches="",
     space={"layers": (2,)},
     extra_memory=lambda problem, settings: {
         f"pairs within {settings.layers} hops": BYTES_PER_ENTRY * problem.adjacency.estimate_pairs(settings.layers)
@@ -73,7 +74,8 @@ class GCNII(Network):
         for depth, weight in enumerate(self.weights, start=1):
             beta = math.log(self.theta / depth + 1)
             mapping = (1 - self.alpha) * ((1 - beta) * identity + beta * weight)
-            h = linear((adjacency["symmetric_loops"] @ h).add_(initial), mapping)
+            h = adjacency.aggregate("symmetric_loops", h)
+            h = linear(h.add_(top(initial, len(h))), mapping)
             rate = self.rate if depth == len(self.weights) else 1 - (1 - self.rate) ** 2
             h = dropout(h, rate, self.training, relu=True)
         return self.head(select(h, rows))

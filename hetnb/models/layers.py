@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from .adjacency import Adjacency
-from .operators import Input, attention_weights, dropout, linear, weighted_sum
+from .operators import Input, attention_weights, dropout, linear, top, weighted_sum
 from .sparse import Pattern, Sparse
 
 # %% ../../nbs/models/04_layers.ipynb #4016de63
@@ -53,13 +53,13 @@ class Convolution(nn.Module):
 
     def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         inputs, outputs = self.weight.shape
-        if inputs < outputs and not isinstance(x, Sparse):
-            out = linear(adjacency[self.matrix] @ x, self.weight)
+        if (inputs < outputs or adjacency.narrows) and not isinstance(x, Sparse):
+            out = linear(adjacency.aggregate(self.matrix, x), self.weight)
         else:
-            out = adjacency[self.matrix] @ linear(x, self.weight)
+            out = adjacency.aggregate(self.matrix, linear(x, self.weight))
         if self.bias is not None:
             out = out.add_(self.bias.to(out.dtype))
-        return out if self.ego is None else out.add_(self.ego(x))
+        return out if self.ego is None else out.add_(self.ego(top(x, len(out))))
 
 
 def gcn_conv(inputs: int, outputs: int, loops: bool = True, ego: bool = False) -> Convolution:
@@ -88,22 +88,25 @@ class Attention(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.ego = Linear(inputs, outputs) if sep else None
 
-    def pattern(self, adjacency: Adjacency) -> Pattern:
-        return adjacency["symmetric_loops" if self.ego is None else "symmetric"].pattern
+    def hop(self, z: Tensor, adjacency: Adjacency) -> tuple[Pattern, Tensor]:
+        matrix, sources = adjacency.hop("symmetric_loops" if self.ego is None else "symmetric", z)
+        return matrix.pattern, sources
 
-    def attention(self, z: Tensor, adjacency: Adjacency) -> Tensor:
+    def attention(self, z: Tensor, pattern: Pattern, sources: Tensor | None = None) -> Tensor:
         "(arcs, heads), from z of shape (nodes, heads * width)."
         one_hot = torch.eye(self.heads, dtype=self.source.dtype, device=z.device)[:, None]  # (heads, 1, heads)
-        by_head = torch.cat([self.source[..., None] * one_hot, self.target[..., None] * one_hot], dim=2)
-        source, target = linear(z, by_head.flatten(0, 1)).chunk(2, dim=1)  # one product scores every head
-        return attention_weights(self.pattern(adjacency), source, target)
+        by_head = torch.cat([self.source[..., None] * one_hot, self.target[..., None] * one_hot], dim=2).flatten(0, 1)
+        source, target = linear(z, by_head).chunk(2, dim=1)  # one product scores every head
+        source = source if sources is None or sources is z else linear(sources, by_head[:, : self.heads])
+        return attention_weights(pattern, source, top(target, pattern.height))
 
-    def aggregate(self, weights: Tensor, z: Tensor, adjacency: Adjacency) -> Tensor:
-        out = weighted_sum(self.pattern(adjacency), weights, z.unflatten(1, (self.heads, -1)))
+    def aggregate(self, weights: Tensor, z: Tensor, pattern: Pattern) -> Tensor:
+        out = weighted_sum(pattern, weights, z.unflatten(1, (self.heads, -1)))
         return out.mean(dim=1) if self.average else out.flatten(1)
 
     def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         z = linear(x, self.weight)  # (nodes, heads * width)
-        weights = dropout(self.attention(z, adjacency), self.rate, self.training)
-        out = self.aggregate(weights, z, adjacency) + self.bias.to(z.dtype)
-        return out if self.ego is None else out.add_(self.ego(x))
+        pattern, sources = self.hop(z, adjacency)
+        weights = dropout(self.attention(z, pattern, sources), self.rate, self.training)
+        out = self.aggregate(weights, sources, pattern) + self.bias.to(z.dtype)
+        return out if self.ego is None else out.add_(self.ego(top(x, len(out))))

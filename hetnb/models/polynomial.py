@@ -38,7 +38,7 @@ class GPRGNN(Network):
         h = dropout(self.embed(drop_input(x, self.rate, self.training)), self.rate, self.training, relu=True)
         hops = [dropout(self.head(h), self.hop_rate, self.training).to(self.gamma.dtype)]
         while len(hops) < len(self.gamma):
-            hops.append(adjacency["symmetric_loops"] @ hops[-1])
+            hops.append(adjacency.aggregate("symmetric_loops", hops[-1]))
         return torch.tensordot(self.gamma, torch.stack([select(hop, rows) for hop in hops]), dims=1)
 
 

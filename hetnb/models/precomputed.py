@@ -17,19 +17,7 @@ from .operators import Input, dropout, linear
 from .sparse import Sparse
 from .spec import ModelConfig, register
 
-# %% ../../nbs/models/27_precomputed.ipynb #956ccd63
-def _spread(x: Tensor, adjacency: Adjacency, hops: int) -> list[Tensor]:
-    "x, then its sums over 1 to `hops` hops without loops, then with them."
-    if (found := None if x.requires_grad else adjacency.derived.get(x)) is None or len(found) != 2 * hops:
-        found = []
-        for matrix in ("symmetric", "symmetric_loops"):
-            for hop in range(hops):
-                found.append(adjacency[matrix] @ (found[-1] if hop else x))
-        if not x.requires_grad:
-            adjacency.derived[x] = found
-    return [x, *found]
-
-
+# %% ../../nbs/models/27_precomputed.ipynb #b8e15e20
 def _mapped(x: Sparse, weight: Tensor, adjacency: Adjacency, hops: int) -> list[Tensor]:
     width = weight.shape[1] // (2 * hops + 1)
     own, *sides = linear(x, weight).split([width, hops * width, hops * width], dim=1)
@@ -60,7 +48,7 @@ class FSGNN(Network):
             parts = _mapped(x, self.embed.weight, adjacency, self.hops)
         else:
             weights = self.embed.weight.chunk(len(self.choice), dim=1)
-            parts = list(map(linear, _spread(x, adjacency, self.hops), weights))
+            parts = list(map(linear, adjacency.powers(x, self.hops), weights))
         return torch.cat(parts, dim=1)
 
     def later_layers(self, x: Input, first: Tensor | None, adjacency: Adjacency, rows: Tensor | None) -> Tensor:
@@ -76,6 +64,7 @@ register(
     FSGNN,
     "Selects among the features summed over 0 to `layers` hops",
     "Maurya et al. 2022",
+    batches="rows",
     optimiser="adam",
     space={
         "layers": (1, 2, 3, 4),
@@ -123,6 +112,7 @@ register(
     "An MLP on the node's features and its row of the adjacency matrix",
     "Lim et al. 2021",
     serves_new_nodes=False,
+    batches="",
     space={"layers": (1, 2, 3, 4), "lr": (0.002, 0.01, 0.05), "dropout": (0.0, 0.5), "hidden": (32, 64, 128, 256)},
     first_trial={"layers": 2, "hidden": 64, "lr": 0.01, "dropout": 0.5, "weight_decay": 1e-3},
 )

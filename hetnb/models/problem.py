@@ -88,11 +88,21 @@ class Problem:
     @cached_property
     def x(self) -> Input:
         "For our networks."
-        return _to_device(self.features, self.scaling, self.dtype, self.device, is_mostly_zero(self.features))
+        return _to_device(self.features, self.scaling, self.dtype, self.device, self.sparse)
 
     @cached_property
     def adjacency(self) -> Adjacency:
-        return Adjacency(self.graph.edge_index(self.directed), self.graph.num_nodes, self.device)
+        nodes, (source, target) = self.graph.num_nodes, self.graph.arcs.T.astype(np.int32)
+        matrix = sp.csr_array((np.ones(len(source), bool), (target, source)), shape=(nodes, nodes))
+        return Adjacency(matrix if self.directed else matrix + matrix.T, nodes, self.device)
+
+    @cached_property
+    def sparse(self) -> bool:
+        return is_mostly_zero(self.features)
+
+    def rows(self, nodes: np.ndarray | slice, dtype: torch.dtype | None = None, sparse: bool = False) -> Input:
+        "Some nodes' features, on the device. The rest stay on the host."
+        return _to_device(self.features[nodes], self.scaling, dtype or self.dtype, self.device, sparse)
 
     @cached_property
     def plain(self) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from ..core.errors import HetnbError
 from .adjacency import Adjacency
 from .layers import Attention, LayerNorm, Linear, gcn_conv, mean_conv
 from .network import Network, select
-from .operators import Input, dropout
+from .operators import Input, dropout, top
 from .spec import USUAL, ModelConfig, register
 
 # %% ../../nbs/models/22_residual.ipynb #f7d49340
@@ -39,6 +39,7 @@ class Residual(Network):
         h = F.gelu(dropout(first, self.rate, self.training))
         for norm, mix, out in zip(self.norms, self.mixes, self.outs, strict=True):
             mixed = mix(norm(h), adjacency)
+            h = top(h, len(mixed))
             if out is self.outs[-1]:  # no message is passed after this
                 h, mixed = select(h, rows), select(mixed, rows)
             h = h + dropout(out(F.gelu(dropout(mixed, self.rate, self.training))), self.rate, self.training)

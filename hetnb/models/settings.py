@@ -32,6 +32,8 @@ class Settings:
     watch_loss: bool = False  # a lower validation loss also restarts patience
     lengthen: float = 0.0  # patience is at least this share of the epochs so far
     threshold: bool = False  # with two classes, choose the threshold on validation
+    batch_size: int = 0  # training nodes in a step; 0 for all
+    fanout: str = ""  # neighbours sampled at each hop, as in "10x5". The last repeats, and -1 means all
     options: tuple[tuple[str, Any], ...] = ()  # the model's own that are not at their defaults, sorted by name
 
     def __post_init__(self) -> None:

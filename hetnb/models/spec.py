@@ -64,6 +64,7 @@ class ModelSpec:
     directed: bool = False  # by default
     per_head: bool = False  # `hidden` is the width of one head
     serves_new_nodes: bool = True
+    batches: str = "neighbours"  # what a batch holds: sampled "neighbours", plain "rows", or "" if it allows none
     twin: str = ""  # the model whose size a capacity control matches
     extra_memory: Callable[[Problem, Settings], dict[str, int]] | None = None  # bytes, by what takes them
     given: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # what the user wrote after @

@@ -18,7 +18,7 @@ from ..core.errors import HetnbError
 from .adjacency import Adjacency
 from .layers import LayerNorm, Linear
 from .network import Network, select
-from .operators import Input, arc_dots, dropout, row_softmax, weighted_sum
+from .operators import Input, arc_dots, dropout, row_softmax, top, weighted_sum
 from .spec import USUAL, Count, ModelConfig, register
 from .tuned import AttentionBlock
 
@@ -40,8 +40,11 @@ class TransformerLayer(nn.Module):
         self.second_norm, self.inner, self.outer = LayerNorm(width), Linear(width, width), Linear(width, width)
 
     def forward(self, h: Tensor, adjacency: Adjacency) -> Tensor:
-        own, pattern = self.norm(h), adjacency["symmetric"].pattern
-        query, key, value = (layer(own).unflatten(1, self.shape) for layer in (self.query, self.key, self.value))
+        matrix, sources = adjacency.hop("symmetric", own := self.norm(h))
+        pattern = matrix.pattern
+        h, own = top(h, pattern.height), top(own, pattern.height)
+        parts = self.query(sources), self.key(own), self.value(sources)
+        query, key, value = (part.unflatten(1, self.shape) for part in parts)
         weights = row_softmax(pattern, arc_dots(pattern, key, query) / math.sqrt(self.shape[1]))
         message = weighted_sum(pattern, weights, value).flatten(1)
         h = h + dropout(self.join(torch.cat([own, message], dim=1)), self.rate, self.training)
@@ -143,6 +146,7 @@ register(
     Polynormer,
     "Gated attention along the edges, then over all nodes",
     "Deng et al. 2024",
+    batches="",
     shared=_SHARED,
     defaults={"lr": 0.005},
     space={"lr": _RATES, "layers": (2, 3, 5, 7, 10), "global_layers": (1, 2, 3)},

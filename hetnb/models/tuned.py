@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from .adjacency import Adjacency
 from .layers import Attention, LayerNorm, Linear, gcn_conv, mean_conv
 from .network import Network, select
-from .operators import Input, dropout
+from .operators import Input, dropout, top
 from .spec import ModelConfig, register
 
 # %% ../../nbs/models/23_tuned.ipynb #b68ce9cc
@@ -26,7 +26,7 @@ class AttentionBlock(nn.Module):
 
     def forward(self, x: Tensor, adjacency: Adjacency) -> Tensor:
         out = self.attention(x, adjacency)
-        return out if self.ego is None else out + self.ego(x)
+        return out if self.ego is None else out + self.ego(top(x, len(out)))
 
 
 class Tuned(Network):

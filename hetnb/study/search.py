@@ -26,6 +26,7 @@ from ..grid.spec import Plan, RunSpec
 from ..grid.status import duration
 from ..grid.store import Store
 from ..grid.workers import Call
+from .batches import use_batches
 from .board import Board, Entry, Lane, Move
 from .rounds import Rounds
 from .trial import Budget, run_trial
@@ -34,7 +35,7 @@ from ..training.train import learner_of
 
 # %% ../../nbs/study/03_search.ipynb #0b0b0c36
 def _control_graphs(graph: Graph) -> dict[str, Graph]:
-    rewired = controls.rewired(graph, rounds=30 if graph.num_edges < 50_000 else 6)
+    rewired = controls.rewired(graph, rounds=2 if graph.is_large else 30 if graph.num_edges < 50_000 else 6)
     return {"rewired": rewired} | ({"chain": controls.chain(graph)} if graph.kind == "words" else {})
 
 
@@ -50,7 +51,7 @@ class _Setup:
         self.computed: dict[str, bool] = {}  # by features
         self.refusals: dict[Entry, str] = {}
         self.failures: dict[RunSpec, tuple[str, bool]] = {}  # the cause, and whether it only diverged
-        self.interrupted = False
+        self.interrupted, self.memory = False, memory_per_worker(inputs, workers)
 
     def control_twins(self, spec: RunSpec) -> list[RunSpec]:
         variants = {name: sorted(filter(None, [*spec.variant.split(","), f"control={name}"])) for name in self.graphs}
@@ -64,14 +65,15 @@ class _Setup:
             with until(end):
                 self.inputs.problem(spec)
                 self.computed[entry.features] = True
-        if self.computed[entry.features] and spec.key not in self.board.done:
+        if self.computed[entry.features] and not entry.model.learner:
+            use_batches(entry, self.inputs.problem(spec), self.memory)
+        if self.computed[entry.features] and (spec := entry.runs[self.board.lanes[0]][0]).key not in self.board.done:
             learner_of(entry.model).check(self.inputs.problem(spec), spec.settings)
         return self.computed[entry.features]
 
 # %% ../../nbs/study/03_search.ipynb #47e74496
 class _Running(_Setup):
     def _calls(self) -> Iterator[Call | None]:
-        memory = memory_per_worker(self.inputs, self.workers)
         for order in self.rounds:
             if order is None:
                 yield None
@@ -80,7 +82,7 @@ class _Running(_Setup):
             lane = self.rounds.running[spec.key] = spec.split, spec.seed
             keep = move is not None and lane == self.board.lanes[0]
             self.moves[spec.key] = move
-            yield Call(run_trial, spec, self.store.folder, Budget(seconds, memory, self.deadline), keep)
+            yield Call(run_trial, spec, self.store.folder, Budget(seconds, self.memory, self.deadline), keep)
 
     def _ended(self, call: Call) -> None:
         spec, board = call.args[0], self.board
@@ -144,16 +146,17 @@ class Search(_Running):
 
     def summary(self) -> dict[str, Any]:
         "Why it `stopped`, what was `tried` and what was `skipped`."
-        board, tried, skipped = self.board, [], []
+        board, tried, skipped, batched = self.board, [], [], list[str]()
         for entry in board.entries:
             names = {"features": entry.features, "model": entry.model.label}
             if lanes := self._lanes(entry):
                 trials = max(len(board.finished(entry, lane)) for lane in lanes)
                 tried.append(names | {"splits": len({split for split, _ in lanes}), "trials": trials})
+                batched += [entry.model.label] if entry.runs[lanes[0]][0].settings.batch_size else []
             else:
                 skipped.append(names | {"why": self._why_not(entry)})
         left = [Move(entry, 0, lane) for entry in board.entries for lane in board.lanes]
         left += [move for lane in board.lanes for move in board.tuning(lane, math.inf)]
         late = any(board.is_open(move) and board.needs.get(move[:2]) != math.inf for move in left)
         stopped = "interrupted" if self.interrupted else "time" if late else "finished"
-        return {"stopped": stopped, "tried": tried, "skipped": skipped}
+        return {"stopped": stopped, "tried": tried, "skipped": skipped, "in_batches": list(dict.fromkeys(batched))}

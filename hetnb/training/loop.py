@@ -85,18 +85,26 @@ class Trainer:
         groups = getattr(model, "parameter_groups", model.parameters)()
         self.optimiser = optimiser(groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
 
-    def epoch(self) -> Tensor:
-        "One step and one validation pass. Gives the training loss, the validation loss and the validation score."
-        self.model.train()
+    def step(self) -> Tensor:
+        "An epoch's training. Gives its loss."
         self.optimiser.zero_grad()
         loss = F.cross_entropy(self.logits(self.train), self.train_labels, self.class_weight)
         loss.backward()
         self.optimiser.step()
         self.logits.weights_changed()
         self.val_logits.weights_changed()
+        return loss
+
+    def validation_logits(self) -> Tensor:
+        return self.val_logits(self.val)
+
+    def epoch(self) -> Tensor:
+        "Train, and then validate. Gives the training loss, the validation loss and the validation score."
+        self.model.train()
+        loss = self.step()
         self.model.eval()
         with torch.no_grad():
-            logits = self.val_logits(self.val)
+            logits = self.validation_logits()
             val_loss = F.cross_entropy(logits, self.val_labels, self.class_weight)
             return torch.stack([loss.double(), val_loss.double(), tensor_score(self.metric, self.val_labels, logits)])
 

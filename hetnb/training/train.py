@@ -57,15 +57,20 @@ def train(
 
 # %% ../../nbs/training/06_train.ipynb #19c750e7
 def check_memory(spec: ModelSpec, problem: Problem, settings: Settings, available: int) -> None:
-    "Refuse a run whose estimate exceeds `available` bytes, or which cannot be inductive."
+    "Refuse a run whose estimate exceeds `available` bytes, or which cannot be inductive or in batches."
     if problem.graph.splits.inductive and not spec.serves_new_nodes:
         raise HetnbError(f"{spec.label} has weights for each node, so it cannot train on an inductive split.")
+    if settings.batch_size and not spec.batches:
+        raise HetnbError(f"{spec.label} needs the whole graph, so it cannot train in batches. Leave one of them out.")
     parts = learner_of(spec).memory(problem, settings)
-    parts |= spec.extra_memory(problem, settings) if spec.extra_memory else {}
     if sum(parts.values()) > available:
         largest = max(parts, key=parts.__getitem__)
+        batches = (
+            "Lower --batch-size or --fanout. " if settings.batch_size else "Train in batches, with --batch-size 1024. "
+        )
         raise HetnbError(
             f"{spec.label} on {problem.graph.name} needs about {sum(parts.values()) / 2**30:,.1f} GiB, "
             f"{parts[largest] / 2**30:,.1f} of them for its {largest}, and a run may use {available / 2**30:,.1f} GiB. "
+            f"{batches if spec.batches and not spec.learner else ''}"
             "Lower layers, hidden or workers, leave this model out, or use a larger machine."
         )

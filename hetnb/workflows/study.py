@@ -55,12 +55,14 @@ def _study_options(graph: Graph, given: dict[str, Any]) -> Options:
     if "control" in given:
         raise HetnbError("A study runs its own controls. Leave control out, or use `hetnb run`.")
     if "split" not in given:
-        given.setdefault("splits", min(10 if graph.num_nodes <= 50_000 else 5, len(graph.splits)))
-    options = read_options(**({"workers": min(8, torch.get_num_threads()), "time_limit": f"{TIME_LIMIT}s"} | given))
+        usual = 1 if graph.is_large else 10 if graph.num_nodes <= 50_000 else 5
+        given.setdefault("splits", min(usual, len(graph.splits)))
+    workers = 1 if graph.is_large else min(8, torch.get_num_threads())  # one has all the threads, and all the memory
+    options = read_options(**({"workers": workers, "time_limit": f"{TIME_LIMIT}s"} | given))
     if options.tune_on == "first":
         raise HetnbError("A study tunes within each split, so that no test node steers it. For first, use `hetnb run`.")
     one_split = len(options.split or range(options.splits or 0)) == 1
-    seeds = (0, 1, 2, 3, 4) if one_split and "seed" not in given else options.seed
+    seeds = tuple(range(2 if graph.is_large else 5)) if one_split and "seed" not in given else options.seed
     preset = options.preset if "preset" in given and options.preset != "fair" else "study"
     return replace(options, seed=seeds, preset=preset, tune_on=None)
 
