@@ -20,9 +20,11 @@ website:
     contents:
       - text: Tour
         href: index.ipynb
+      - tutorial.ipynb
       - docs/study.md
       - docs/own_graph.md
       - docs/predict.md
+      - docs/large_graphs.md
       - docs/datasets.md
       - docs/word_graphs.md
       - docs/features.md

@@ -223,3 +223,20 @@ def test_runs_in_a_store_per_graph_are_taken_over(tmp_path):
     (record,) = older.glob("records/*")
     assert (tmp_path / "synthetic" / "records" / record.name).read_bytes() == record.read_bytes()
     assert len(read_runs_csv(tmp_path / "synthetic" / "runs.csv")) == 2
+
+
+def test_a_study_tunes_within_each_split_and_keeps_the_accuracy_by_class(tmp_path):
+    save_npz(replace(csbm3h(0.8, 0.8, 0, nodes=120), name="small"), path := tmp_path / "small.npz")
+    study = Study(tmp_path / "study", graphs=(str(path),), splits=2, metrics="h_S", trials=3, overrides={"epochs": 4})
+    work.run_real(study)
+    runs, results = read_runs_csv(study.folder / "real" / "runs.csv"), Results(study)
+    trials, finals = runs[runs.stage == "tune"], runs[runs.stage == "final"].set_index(["model", "split"])
+    assert len(trials) == 3 * len(finals) == 3 * 8 and len(results.real_runs) == 8
+    best = trials.groupby(["model", "split"]).val_score.max()
+    assert finals.val_score.sort_index().tolist() == pytest.approx(best.tolist())
+    balanced = finals.balanced_accuracy["res_gcn"].mean()  # the mean of the classes' accuracies
+    assert results.class_accuracies.GCN.mean() == pytest.approx(balanced, abs=1e-5)
+    for folder in ("records", "arrays"):  # the CSV files alone are enough to resume and to draw
+        shutil.rmtree(study.folder / "real" / folder)
+    work.run_real(study)
+    assert len(Results(study).class_accuracies) == 3 and "figure7_accuracy" in render(study).figures

@@ -143,7 +143,7 @@ class Options:
     splits: Annotated[Count | None, Le(1000), "how many splits: the first N"] = None
     split: Annotated[Several[Annotated[Whole, Interval(ge=0, lt=1000)]] | None, "which splits, counted from 0"] = None
     seed: Annotated[Several[Annotated[Whole, Interval(ge=0, lt=2**32)]], "seed, or several to repeat each run"] = (0,)
-    trials: Annotated[Count | None, Le(10_000), "trials per cell, in a study or under the preset fair"] = None
+    trials: Annotated[Count | None, Le(10_000), "trials per cell, in a study or under the preset fair or trihom"] = None
     tune_on: Annotated[str | None, _one_of("first", "each"), "tune on the first split, or within each"] = None
     inductive: Annotated[Flag, "train without seeing the validation and test nodes"] = False
     time_limit: Annotated[float | None, Reader(_time_limit), "time to take: 90s, 10m, 2h or 1:30:00"] = None  # seconds
@@ -194,7 +194,9 @@ def read_options(*others: type, **given: Any) -> Options:
     options = Options(_read(given, Overrides), **_read(given, Options))
     if options.overrides.keys() & {"batch_size", "fanout"}:
         options = replace(options, overrides={"batch_size": 1024, "fanout": "10"} | options.overrides)
-    if options.trials and given.get("preset") and options.preset != "fair":  # a study has no preset, and searches
+    if (
+        options.trials and given.get("preset") and options.preset not in ("fair", "trihom")
+    ):  # a study has no preset, and searches
         raise HetnbError(f"trials belongs to the preset fair, not {options.preset}. Set preset fair, or leave it out.")
     if options.splits and options.split and max(options.split) >= options.splits:
         raise HetnbError(f"split {max(options.split)} is not among the first {options.splits}. Splits count from 0.")

@@ -98,8 +98,8 @@ def cell_settings(
     if options.preset == "search":
         axes = search_axes(graph, model.name) | axes
         points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    elif options.preset in ("fair", "study"):
-        points = _fair_points(base, model, axes, options.trials or FAIR_TRIALS, options.preset == "study")
+    elif options.preset in ("fair", "study") or options.trials:
+        points = _fair_points(base, model, axes, options.trials or FAIR_TRIALS, options.preset != "fair")
     else:
         for name in (name for name, values in (overrides | axes).items() if len(values) > 1):
             raise HetnbError(
@@ -118,7 +118,9 @@ def variant_of(graph: Graph, options: Options) -> str:
     given = options.overrides | {"control": options.control, "trials": options.trials}
     plain = _preset_settings(graph, options.preset)
     usual = {"trials": FAIR_TRIALS, "class_weight": "none", "metric": plain.metric, "threshold": plain.threshold}
-    if options.preset in ("search", "fair") and options.tune_on == "each":
+    if options.preset == "trihom":  # it searches only when asked to
+        del usual["trials"]
+    if options.tune_on == "each" and (options.preset in ("search", "fair") or options.trials):
         given["tune_on"] = "each"
     elif options.preset == "study":  # more trials continue the same sequence
         del given["trials"]

@@ -125,7 +125,7 @@ def real_graphs(rows: pd.DataFrame) -> Figure:
 
 
 @styled()
-def class_scores(classes: pd.DataFrame) -> Figure:
+def class_scores(classes: pd.DataFrame, score: str = "F1") -> Figure:
     "Figure 7: a panel for each graph that has three classes or more, or else for every graph."
     many = classes[classes.groupby("graph").graph.transform("size") > 2]
     groups = list((many if len(many) else classes).groupby("graph"))
@@ -140,7 +140,7 @@ def class_scores(classes: pd.DataFrame) -> Figure:
         axes.set_title(textwrap.fill(str(graph), 30) + ("" if np.isnan(r) else f"\nGCN r = {r:.2f}"), size=8)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=2)
     figure.supxlabel("h_S of the class", size=9)
-    figure.supylabel("F1 of the class", size=9)
+    figure.supylabel(f"{score} of the class", size=9)
     return figure
 
 # %% ../../../nbs/papers/trihom/04_figures.ipynb #1893b725
@@ -195,6 +195,8 @@ def study_figures(results: Results) -> dict[str, Figure]:
         figures["figure6_real"] = real_graphs(rows)
     if len(results.classes):
         figures["figure7_classes"] = class_scores(results.classes)
+    if len(results.class_accuracies):
+        figures["figure7_accuracy"] = class_scores(results.class_accuracies, "accuracy")
     if len(measured) >= 3:
         figures["figure8_metrics"] = metric_matrix(metric_columns(measured))
     if "h_F" in results.encoders and len(rows := results.encoders.dropna(subset="h_F")):

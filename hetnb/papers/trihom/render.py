@@ -35,7 +35,7 @@ def _coverage(results: Results) -> list[str]:
         lines.append(f"Graphs in the real part: {len(splits)}. Splits per graph: {_span(splits)}.")
         lines.append("Two-class graphs are scored by ROC AUC and pooled with the others' accuracy, as in the paper.")
         if variant := results.real_runs.variant.iloc[0]:
-            lines.append(f"Training departs from the paper's by {variant}.")
+            lines.append(f"Training departs from the defaults of the paper's code by {variant}.")
     return lines
 
 

@@ -70,7 +70,7 @@ class Results:
         "The runs on real graphs, with `graph` and the test `score`."
         runs = part_runs(self.study, "real")
         measured = self._stored("real")[GRAPH_KEY].drop_duplicates()
-        runs = runs.merge(measured, on=GRAPH_KEY)
+        runs = runs[runs.stage == "final"].merge(measured, on=GRAPH_KEY)
         return runs.assign(graph=graph_labels(runs), score=runs.roc_auc.where(runs.metric == "roc_auc", runs.accuracy))
 
     @cached_property
@@ -105,6 +105,15 @@ class Results:
         f1["class_name"] = f1.class_name.str.removeprefix("f1_")
         keys = [*GRAPH_KEY, "class_name"]
         return classes.merge(_by_model(f1, ["graph", *keys], "f1", tuple(MODELS)).reset_index(), on=keys)
+
+    @cached_property
+    def class_accuracies(self) -> pd.DataFrame:
+        "Likewise, with each model's accuracy on the class, for the runs whose predictions were kept."
+        classes, accuracies = self._stored("real", "classes"), self._stored("real", "accuracy")
+        if classes.empty or accuracies.empty:
+            return pd.DataFrame()
+        keys, rows = [*GRAPH_KEY, "class_name"], accuracies.merge(self.real_runs[["key", "graph", "model"]])
+        return classes.merge(_by_model(rows, ["graph", *keys], "accuracy", tuple(MODELS)).reset_index(), on=keys)
 
     @cached_property
     def encoders(self) -> pd.DataFrame:

@@ -56,6 +56,7 @@ class Study:
     metrics: Any = "all,h_F_likelihood"  # as for `measure`
     encoder_runs: tuple[Path, ...] = ()  # runs.csv files that compare encoders
     overrides: dict[str, Any] = field(default_factory=dict)  # for `run_grid`
+    trials: int | None = None  # to tune each model on real graphs, within each split
 
     def __post_init__(self) -> None:
         for name in ("nodes", "seeds", "splits"):
@@ -113,7 +114,7 @@ def read_stored(path: Path) -> pd.DataFrame:
     "A table of measurements; one with no rows if there is none yet."
     if not path.exists():
         return pd.DataFrame(columns=GRAPH_KEY, dtype=str)
-    text = [*GRAPH_KEY, "features_hash", "convention", "class_name", "notes"]
+    text = [*GRAPH_KEY, "features_hash", "convention", "class_name", "notes", "key"]
     try:
         table = pd.read_csv(path, converters=dict.fromkeys(text, lambda cell: cell.removeprefix("'")))
         versions, _ = table.pop("format").astype(int), table[GRAPH_KEY]
@@ -143,7 +144,7 @@ def check_one_protocol(runs: pd.DataFrame, path: Path) -> None:
 
 
 def part_runs(study: Study, part: str) -> pd.DataFrame:
-    "The stored runs of one part."
+    "The stored runs of one part, trials included."
     folder = study.folder / part
     runs = read_runs(folder) if (folder / "runs.csv").exists() or Store(folder).done() else as_runs(pd.DataFrame())
     check_one_protocol(runs, folder)

@@ -83,10 +83,10 @@ def _run_jobs(study: Study, name: str, what: str, jobs: Sequence[Call], workers:
         if any(store.folder.glob("records/*.json")):
             write_runs_csv(part_runs(study, name), store.folder / "runs.csv")
 
-# %% ../../../nbs/papers/trihom/06_work.ipynb #2150e6dc
-def _train(part: Part, graph: Graph, features: str, models: Iterable[str], split: int) -> None:
+# %% ../../../nbs/papers/trihom/06_work.ipynb #0b99eedc
+def _train(part: Part, graph: Graph, features: str, models: Iterable[str], split: int, **tuning: Any) -> None:
     options = {"preset": "trihom", "splits": split + 1, "split": split, **part.study.overrides, "device": part.device}
-    plan, inputs = make_plan(graph, features, list(models), read_launch(**options).options)
+    plan, inputs = make_plan(graph, features, list(models), read_launch(**options, **tuning).options)
     store, older, rows = part.store, part.study.folder / "store" / graph.name, part.store.done().values()
     for name in EXPERIMENT[1:]:
         stored = {row[name] for row in rows if row["dataset"] == graph.name or not name.endswith("_hash")}
@@ -161,7 +161,8 @@ def _measuring_job(part: Part, name: str, metrics: list[str], own: dict[str, str
 
 
 def _training_job(part: Part, name: str, split: int) -> Tables:
-    _train(part, *_source(name), MODELS, split)
+    tuning = {"trials": part.study.trials, "tune_on": "each"} if part.study.trials else {}
+    _train(part, *_source(name), MODELS, split, **tuning)
     return {}
 
 
@@ -211,16 +212,31 @@ def _measuring_jobs(study: Study, keys: dict[str, tuple[str, ...]]) -> Iterator[
             yield Call(_measuring_job, graph, ours if anew else [], own if anew else lacking, rows)
 
 
+def _keep_accuracies(study: Study) -> None:
+    "Each run's accuracy on each class. It comes from the store's predictions, which `runs.csv` lacks."
+    store, runs = Store(study.folder / "real"), part_runs(study, "real")
+    tables = [read_stored(path := store.folder / "accuracy.csv")]
+    for run in runs[(runs.stage == "final") & ~runs.key.isin(tables[0].get("key", ()))].to_dict("records"):
+        if arrays := store.arrays(run["key"]):
+            names = [name.removeprefix("f1_") for name in store.done([run["key"]])[run["key"]] if name[:3] == "f1_"]
+            shares = pd.Series(arrays["guess"] == arrays["truth"]).groupby(arrays["truth"]).mean()
+            found = {"class_name": [names[label] for label in shares.index], "accuracy": shares.to_numpy()}
+            tables.append(pd.DataFrame({name: run[name] for name in (*GRAPH_KEY, "key")} | found))
+    if len(tables) > 1:
+        add_measured(path, pd.concat([table for table in tables if len(table)]))
+
+
 def run_real(study: Study, workers: int = 1) -> None:
     "Measure each graph, then train on all of them, split by split."
     runs = part_runs(study, "real")
     keys = dict(zip(study.graphs, _checked_versions(study, runs), strict=True))
     _run_jobs(study, "real", "Real graphs measured", list(_measuring_jobs(study, keys)), workers)
 
-    counts = runs.groupby([*GRAPH_KEY, "features_hash", "split"]).model.nunique().to_dict()
+    counts = runs[runs.stage == "final"].groupby([*GRAPH_KEY, "features_hash", "split"]).model.nunique().to_dict()
     plan = [(name, split) for split in range(study.splits) for name in study.graphs]
     plan = plan[:1] + [(name, split) for name, split in plan[1:] if counts.get((*keys[name], split), 0) < len(MODELS)]
     _run_jobs(study, "real", "Splits of real graphs", [Call(_training_job, *job) for job in plan], workers)
+    _keep_accuracies(study)
 
 # %% ../../../nbs/papers/trihom/06_work.ipynb #b6cad534
 def _encoder_job(_: Part, dataset: str, graph_hash: str, features: str, features_hash: str) -> Tables:
