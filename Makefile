@@ -45,5 +45,4 @@ docs: .venv/ready
 	"$(BIN)/nbdev_docs"
 
 benchmark: .venv/ready
-	"$(BIN)/python" -m benchmarks.training
-	"$(BIN)/python" -m benchmarks.encoding roman_empire --repeats 1
+	results/speed/run.sh

@@ -20,6 +20,7 @@ website:
     contents:
       - text: Tour
         href: index.ipynb
+      - docs/install.md
       - tutorial.ipynb
       - docs/study.md
       - docs/own_graph.md

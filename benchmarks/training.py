@@ -1,4 +1,4 @@
-"""Training speed and memory against PyG. Linux only. `make benchmark` runs every part; name some to run fewer."""
+"""Training speed and memory against PyG. Linux only. Name some parts to run only those."""
 
 import argparse
 import os
@@ -17,7 +17,7 @@ from benchmarks.contenders import Arena, Job
 from hetnb.embeddings.encode import feature_matrix
 from hetnb.models.settings import Settings
 from hetnb.papers.maji.settings import PAPER_MODELS, published_settings
-from hetnb.training.hardware import choose_precision, describe_hardware
+from hetnb.training.hardware import choose_precision
 
 CPU = torch.device("cpu")
 
@@ -108,8 +108,6 @@ def main() -> None:
     args = parser.parse_args()
     auto = choose_precision("auto", CPU)
     peers = ["sparse"] if args.no_compile else ["sparse", "compiled"]
-    hardware = describe_hardware(CPU)
-    print(f"{hardware['name']}, {hardware['threads']} threads, torch {torch.__version__}; precision auto is {auto}")
     roman = ["roman"] if auto == "float32" else ["roman", "float32"]
     for part in args.parts or [*roman, "cora", "memory", "scaling", "workers"]:
         with closing(Arena(1 if part == "memory" else args.rounds)) as arena:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse as sp
 import torch
@@ -22,6 +23,8 @@ from hetnb.models.settings import Settings
 from hetnb.models.spec import MODELS
 from hetnb.training import chunks
 from hetnb.training.batches import BatchTrainer, chunked_logits
+from hetnb.training.gradient import GradientDescent
+from hetnb.training.hardware import total_memory
 from hetnb.training.loop import Forward
 from hetnb.training.sampling import Sampled, Sampler
 from hetnb.training.train import check_memory, learner_of
@@ -148,8 +151,6 @@ def test_a_plain_run_refuses_and_names_the_flag():
 
 
 def test_a_study_turns_to_batches_and_says_so(graph, tmp_path, monkeypatch):
-    from hetnb.training.gradient import GradientDescent
-
     def memory(self, problem, settings):
         return {"activations": 2**50 * (self.spec.uses_graph and not settings.batch_size)}
 
@@ -173,3 +174,24 @@ def test_workers_map_the_features_and_the_graph(graph, monkeypatch):
     del inputs
     gc.collect()
     assert not folder.exists()
+
+
+def test_a_study_of_a_large_graph_economises_and_says_so(graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(type(graph), "is_large", True)
+    result = hetnb.run_study(graph, tmp_path, "native", "trees_graph@rows=300,label_propagation,sage", trials=1)
+    runs = hetnb.read_runs(tmp_path / "runs.csv").groupby("model").options.first()
+    assert (result["splits"], result["seeds"], result["graph_helps"]) == (1, 2, "yes")
+    assert result["search"]["in_batches"] == ["mlp", "sage"] and "a sample of 300" in result["cautions"][0]
+    assert "rows=150000" in runs["trees"] and "hops=2" in runs["label_propagation"]
+
+
+def test_trees_learn_from_as_many_rows_as_asked(graph):
+    model = find_model("trees")
+    fitted = learner_of(model).fit(Problem(graph, graph.features), 0, Settings(options=(("rows", 100),)), 0, int)
+    assert fitted.booster.dump_model()["tree_info"][0]["tree_structure"]["internal_count"] == 100
+
+
+def test_the_limit_on_addresses_counts_what_the_process_holds(monkeypatch):
+    limit = psutil.Process().memory_info().vms + 2**30
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (limit, limit))
+    assert total_memory(torch.device("cpu")) == pytest.approx(2**30, rel=0.1)

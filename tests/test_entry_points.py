@@ -145,8 +145,24 @@ def test_a_wheel_works_from_another_folder(tmp_path):
     code = (
         "import sys; sys.path.insert(0, 'site'); import hetnb; from hetnb.cli.main import main; "
         f"assert hetnb.__file__.startswith({str(tmp_path / 'site')!r}), hetnb.__file__; "
-        "sys.exit(main(['info', 'sample']) or main(['notebooks', 'mine']))"
+        "sys.exit(main(['info', 'sample']) or main(['notebooks', 'mine']) or main(['example', 'shop']) "
+        "or main('study shop/customers -o study --model trees_graph --splits 2 --preset quick --workers 1'.split()) "
+        "or main('predict study shop/next_month -o scores.csv'.split()))"
     )
     result = call(sys.executable, "-c", code)
     assert result.returncode == 0, result.stderr
+    assert "Does the graph help" in Path("study/index.html").read_text()
+    assert len(Path("scores.csv").read_text().splitlines()) == 2201
     assert Path("mine/run_grid.ipynb").read_bytes() == (ROOT / "nbs/run_grid.ipynb").read_bytes()
+
+
+def test_the_tutorial_runs_on_its_real_tables(real_data, tmp_path):
+    tables = real_data / "own" / "tolokers"
+    files = ["-r", "nodes_file", tables / "nodes.tsv", "-r", "edges_file", tables / "edges.tsv.gz"]
+    notebook = nbformat.read(ROOT / "nbs/tutorial.ipynb", 4)
+    for cell in notebook.cells:  # the quick models alone
+        cell.source = cell.source.replace("time_limit=time_limit", "model='trees_graph', preset='quick', splits=2")
+    nbformat.write(notebook, "tutorial.ipynb")
+    result = call(BIN / "papermill", "tutorial.ipynb", "out.ipynb", *files)
+    assert result.returncode == 0, result.stderr
+    assert "on the newcomers" in nbformat.read("out.ipynb", 4).cells[-2].outputs[0].text

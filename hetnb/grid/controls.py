@@ -10,6 +10,7 @@ from bisect import bisect_left
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 
 from ..core.errors import HetnbError
@@ -53,8 +54,8 @@ def rewired(graph: Graph, rounds: int = 30, seed: int = 0) -> Graph:
         edges[turned] = edges[turned, ::-1]
         chosen = rng.permutation(len(edges))[: 2 * half]  # chosen[i] swaps with chosen[i + half]
         proposed = np.column_stack([edges[chosen, 0], np.roll(edges[chosen, 1], half)])
-        _, which, counts = np.unique(codes(np.vstack([proposed, edges])), return_inverse=True, return_counts=True)
-        fine = (counts[which[: 2 * half]] == 1) & (proposed[:, 0] != proposed[:, 1])
+        both = np.sort(np.concatenate([new := codes(proposed), codes(edges)]))
+        fine = ~pd.Index(new).isin(both[1:][both[1:] == both[:-1]]) & (proposed[:, 0] != proposed[:, 1])
         fine &= np.roll(fine, half)
         edges[chosen[fine]] = proposed[fine]
     return graph.with_arcs(np.vstack([edges, edges[mutual, ::-1]]))

@@ -93,6 +93,8 @@ def cell_settings(
     fixed = {name: value for name, value in options.overrides.items() if name not in overrides}
     fixed |= {"batch_size": 0, "fanout": ""} if model.learner else {}
     axes = {name: values for name, values in overrides.items() if name in model.shared} | dict(model.given)
+    if options.preset == "study" and graph.is_large:
+        axes = {name: (value,) for name, value in model.when_large.items()} | axes
     fixed |= {"lengthen": 0.0} if "patience" in fixed else {}
     base = replace(_model_settings(graph, features, model, options.preset), **fixed)
     if options.preset == "search":

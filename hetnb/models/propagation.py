@@ -140,6 +140,7 @@ register(
     learner=Propagation,
     shared=(),
     space={"hops": (1, 2, 5, 10, 20)},
+    when_large={"hops": 2},
     uses_features=False,
     uses_labels=True,
 )

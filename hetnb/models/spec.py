@@ -57,6 +57,7 @@ class ModelSpec:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # shared settings, in place of a preset's sizes
     space: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of shared settings and its own options
     first_trial: Mapping[str, Any] = field(default_factory=dict)
+    when_large: Mapping[str, Any] = field(default_factory=dict)  # its options in a study of a large graph
     optimiser: str = "adamw"  # or "adam", whose weight decay is an L2 penalty
     uses_graph: bool = True
     uses_features: bool = True

@@ -24,7 +24,7 @@ from ..core.files import digest
 from ..core.scores import score
 from .design import MAX_LEVELS, Design, Part, fit_design, take
 from .learner import Fitted, Learner
-from .problem import Problem
+from .problem import Problem, Stage
 from .reduction import CHUNK, SAMPLE, Projection, find_blocks
 from .settings import Settings
 from .spec import Count, ModelConfig, register
@@ -46,6 +46,7 @@ def boosting(
     rounds: Count = 1000,  # at most
     stop_after: Count = 50,  # rounds without progress on validation
     components: Annotated[int, Field(ge=1, le=1024)] = 32,  # that a wide block keeps
+    rows: Annotated[int, Field(ge=2)] | None = None,  # to learn from, and a third as many to stop on; by default all
 ) -> dict[str, Any]:
     "The options, under LightGBM's names where it has them."
     return {
@@ -59,6 +60,7 @@ def boosting(
         "rounds": rounds,
         "stop_after": stop_after,
         "components": components,
+        "rows": rows,
     }
 
 # %% ../../nbs/models/33_trees.ipynb #f44924b5
@@ -181,7 +183,13 @@ def boost(booster: Any, labels: np.ndarray, metric: str, rounds: int, patience: 
             break
     return history.index(max(history)) + 1
 
-# %% ../../nbs/models/33_trees.ipynb #9b6fde6c
+# %% ../../nbs/models/33_trees.ipynb #da8765c4
+def _some(stage: Stage, most: int, seed: int) -> Stage:
+    "`stage` with a sample of its rows. Every training label still informs the aggregates."
+    kept = np.sort(np.random.default_rng(seed).permutation(len(stage.rows))[:most])
+    return stage._replace(rows=stage.rows[kept], labels=stage.labels[kept])
+
+
 class Trees(Learner):
     kind = "trees"
 
@@ -190,6 +198,8 @@ class Trees(Learner):
 
         (train, val), options = problem.stages(split), self.spec.make(0, 0, settings)
         rounds, patience, components = (options.pop(name) for name in ("rounds", "stop_after", "components"))
+        if most := options.pop("rows"):
+            train, val = _some(train, most, seed), _some(val, 1 + most // 3, seed)
         design = fit_design(train, components, self.spec.uses_graph, settings.directed)
         tick()
         parts = design.parts(train.problem, train.known)
@@ -222,7 +232,9 @@ class Trees(Learner):
         return {
             "features": 8 * raw.x.size
             + 24 * min(nodes, SAMPLE) * max(blocks, default=0) * isinstance(raw.x, np.ndarray),
-            "columns and aggregates": 12 * nodes * width,  # all rows, a copy of those in use, and their bins
+            "columns and aggregates": 4
+            * (nodes + 2 * min(options["rows"] or nodes, nodes))
+            * width,  # all rows, a copy of those in use, and their bins
             "classes": (40 + 24 * sides) * nodes * graph.num_classes,
             "histograms": 16 * 255 * width * min(options["num_leaves"], nodes),
             "edges": 64 * len(graph.arcs) * self.spec.uses_graph,
@@ -238,7 +250,7 @@ SPACE = {
     "l2": (0.0, 1.0, 10.0, 30.0),
     "random_cuts": (False, True),
 }
-_TRAITS: dict[str, Any] = {"learner": Trees, "shared": (), "space": SPACE}
+_TRAITS: dict[str, Any] = {"learner": Trees, "shared": (), "when_large": {"rows": 150_000}, "space": SPACE}
 register("trees", boosting, "Boosted trees on the node's own columns", "Ke et al. 2017", uses_graph=False, **_TRAITS)
 register(
     "trees_graph",

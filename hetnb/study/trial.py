@@ -20,6 +20,9 @@ from ..grid.inputs import Inputs, run_spec
 from ..grid.spec import RunSpec
 from ..grid.store import Store
 from ..models.learner import Fitted
+from ..models.problem import Problem
+from ..models.spec import ModelSpec
+from ..training.hardware import total_memory
 from ..training.train import check_memory, learner_of
 
 # %% ../../nbs/study/00_trial.ipynb #7bbad4a1
@@ -67,6 +70,16 @@ def _keep(fitted: Fitted, folder: Path) -> None:
             written.rename(folder)
 
 
+def _make_room(model: ModelSpec, problem: Problem, spec: RunSpec, memory: int) -> None:
+    "Drop what earlier runs left for later ones, if this run would not fit beside it."
+    try:
+        check_memory(model, problem, spec.settings, min(memory, total_memory(problem.device)))
+    except HetnbError:
+        check_memory(model, problem, spec.settings, memory)
+        problem.cache.clear()
+        check_memory(model, problem, spec.settings, total_memory(problem.device))
+
+
 def run_trial(inputs: Inputs, spec: RunSpec, results: Path, budget: Budget, keep: bool) -> Refusal | None:
     "Train `spec` and store it, unless it would not fit in `budget`."
     store, pace, trained = Store(results), _Pace(spec, budget), None
@@ -74,7 +87,7 @@ def run_trial(inputs: Inputs, spec: RunSpec, results: Path, budget: Budget, keep
         warnings.simplefilter("ignore", HetnbWarning)  # the launcher gave these when it prepared the features
         model, problem = inputs.model(spec), inputs.problem(spec)
         try:
-            check_memory(model, problem, spec.settings, budget.memory)
+            _make_room(model, problem, spec, budget.memory)
         except HetnbError as error:
             return Refusal(str(error), float("inf"))
         with suppress(OutOfTime), until(min(time.monotonic() + budget.seconds + GRACE, budget.deadline)):

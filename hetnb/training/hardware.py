@@ -43,13 +43,15 @@ def _cgroup_limits() -> Iterator[int]:
 
 
 def total_memory(device: torch.device) -> int:
-    "The bytes that this process could use on `device`."
+    "The bytes that this process could still take on `device`."
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    ulimits = [psutil.Process().rlimit(psutil.RLIMIT_AS)[0]] if hasattr(psutil, "RLIMIT_AS") else []  # -1 for none
-    return min([psutil.virtual_memory().total, *_cgroup_limits(), *(limit for limit in ulimits if limit > 0)])
+    process = psutil.Process()
+    held, ulimit = process.memory_info(), process.rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
+    room = min([psutil.virtual_memory().total, *_cgroup_limits()]) - held.rss
+    return max(0, min(room, ulimit - held.vms) if ulimit > 0 else room)
 
-# %% ../../nbs/training/02_hardware.ipynb #d776f84f
+
 @contextmanager
 def repeatable(seed: int, device: torch.device) -> Iterator[None]:
     "Seed PyTorch and, on a GPU, ask for its deterministic algorithms. The caller's state comes back afterwards."

@@ -105,6 +105,12 @@ def _cautions(graph: Graph) -> list[str]:
     return []
 
 
+def _sampled(runs: pd.DataFrame) -> list[str]:
+    rows = runs.options[runs.learner == "trees"].str.extract(r"\brows=(\d+)")[0].dropna().astype(int)
+    fewer = rows[rows < runs.n_train.max()]
+    return [f"Trees learned from a sample of {fewer.max():,} training nodes."] if len(fewer) else []
+
+
 def _edges_of_range(search: Search, best: dict[str, Any]) -> list[str]:
     for entry, winner in search.board.ranking(lane := search.board.lanes[0]):
         tried = tuple(spec.settings for spec in search.board.finished(entry, lane))
@@ -127,7 +133,7 @@ def _conclude(search: Search, folder: Path, margin: float, found: dict[str, Any]
     write_runs_csv(runs, folder / "runs.csv")
     kept, predictions = keep_winner(search, result["best"], folder, end)
     write_text(folder / "predictions.csv", to_csv(predictions))
-    result |= kept | {"cautions": _cautions(graph) + kept["cautions"], "failed": search.failed()}
+    result |= kept | {"cautions": _cautions(graph) + _sampled(runs) + kept["cautions"], "failed": search.failed()}
     result["edge_of_range"] = _edges_of_range(search, result["best"])
     result["search"] = search.summary() | {"time_limit": found["limit"], "seconds": time.monotonic() - found["start"]}
     write_text(folder / "verdict.json", json.dumps(result, indent=2) + "\n")
@@ -172,7 +178,9 @@ def run_study(
     found: dict[str, Any] = {"audit": audit(inputs.graph, leaked), "leaks": leaked, "limit": limit, "start": start}
     for finding in found["audit"]:
         warn(finding)
-    closing = min(0.4 * limit, 5 + 0.01 * limit + 6e-6 * (graph.num_nodes + graph.num_edges))
+    closing = min(
+        0.4 * limit, 5 + 0.01 * limit + (1e-5 if graph.is_large else 6e-6) * (graph.num_nodes + graph.num_edges)
+    )
     sizes = f"{len(inputs.models)} models on {len(plan.splits)} split(s)"
     print(f"Studying {graph.name}: up to {sizes}, for at most {duration(limit)}. Ctrl-C stops early.", file=sys.stderr)
     search = Search(plan, inputs, store, checked.workers, start + limit - closing)

@@ -11,7 +11,7 @@ import pandas as pd
 import hetnb
 from hetnb.core.summary import summarise
 from hetnb.papers.maji.published import published
-from hetnb.report.table_files import write_table
+from hetnb.report.table_files import to_markdown
 from hetnb.report.tables import SUMMARY, readable
 
 copies = {"amazon_ratings": sys.argv[1]} if sys.argv[1:] else {}
@@ -21,4 +21,4 @@ for theirs in published("datasets").to_dict("records"):
     ours = summarise(hetnb.load(copies.get(name, name)))
     rows += [{**ours, "graph": name, "source": "ours"}, {**theirs, "graph": name, "source": "paper"}]
 table = pd.DataFrame(rows)[["graph", "source", *SUMMARY]]
-write_table(readable(table), Path(__file__).parent / "tables" / "table_01_all_seven_graphs")
+Path(__file__).with_name("graphs.md").write_text(to_markdown(readable(table)), encoding="utf-8")
