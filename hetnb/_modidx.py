@@ -2146,6 +2146,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                         'hetnb.training.batches.BatchTrainer.validation_logits': ( 'training/batches.html#batchtrainer.validation_logits',
                                                                                                    'hetnb/training/batches.py'),
                                         'hetnb.training.batches.Reach': ('training/batches.html#reach', 'hetnb/training/batches.py'),
+                                        'hetnb.training.batches._largest_sample': ( 'training/batches.html#_largest_sample',
+                                                                                    'hetnb/training/batches.py'),
                                         'hetnb.training.batches.batch_memory': ( 'training/batches.html#batch_memory',
                                                                                  'hetnb/training/batches.py'),
                                         'hetnb.training.batches.chunked_logits': ( 'training/batches.html#chunked_logits',

@@ -166,8 +166,8 @@ def test_workers_map_the_features_and_the_graph(graph, monkeypatch):
     monkeypatch.setattr(grid_inputs, "MAPPED", 100)
     plan, inputs = make_plan(graph, "native", "sage", read_options())
     spec = plan.cells[0].template
-    inputs.problem(spec)
     workers, folder = inputs.for_workers([spec])(), inputs.scratch
+    inputs.problem(spec)
     monkeypatch.setattr(grid_inputs, "feature_matrix", None)  # a worker must not compute them again
     x = workers.problem(spec).features
     assert np.array_equal(x, graph.features) and not x.flags.owndata and not workers.graph.arcs.flags.owndata

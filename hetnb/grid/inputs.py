@@ -127,13 +127,15 @@ class _Shared(_Features):
         return self.scratch
 
     def _mapped(self, spec: RunSpec, compute: Callable[[RunSpec], Any]) -> Any:
-        name = digest(compute.__name__, self.view(spec), spec.features_hash, spec.splits_hash)
-        if self.scratch is None or not (self.scratch / name).exists():
+        if self.scratch is None and not self.graph.is_large:
+            return compute(spec)
+        name = digest(compute.__name__, self.view(spec), spec.features_hash, spec.splits_hash, self.graph.fingerprint)
+        if not (path := self.folder() / name).exists():
             value = compute(spec)
             if value is None or getattr(value, "x", value).size < MAPPED:
                 return value
-            write_mapped(self.folder() / name, value)
-        return read_mapped(self.folder() / name)
+            write_mapped(path, value)
+        return read_mapped(path)
 
     def matrix(self, spec: RunSpec) -> Any:
         return self._mapped(spec, self._matrix)

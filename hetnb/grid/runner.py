@@ -63,6 +63,8 @@ def execute(plan: Plan, inputs: Inputs, store: Store, workers: int, deadline: fl
     if not (specs := missing(plan, store)):
         return
     store.check_writable()
+    if workers > 1:
+        inputs.folder()  # so that the features which `prepare` computes are shared
     with until(deadline):
         prepare(specs, inputs, memory_per_worker(inputs, workers))
         store.add_plan(plan)

@@ -123,7 +123,7 @@ def own_spec(source: Any) -> ModelSpec:
     if not isinstance(space, Mapping) or not all(isinstance(v, list | tuple | range) and v for v in space.values()):
         raise HetnbError(f"{name}.search_space must give each option a list of values, as in {{'hops': [2, 5]}}.")
     traits = {key: getattr(core, key) for key in ("uses_graph", "directed", "serves_new_nodes") if hasattr(core, key)}
-    traits |= {} if getattr(core, "batches", True) else {"batches": ""}
+    traits |= {} if getattr(core, "batches", traits.get("serves_new_nodes", True)) else {"batches": ""}
     if hasattr(core, "get_params") and hasattr(core, "fit"):
         build = _classifier_builder(name, source)
         traits |= {"learner": Classifier, "shared": (), "uses_graph": False}

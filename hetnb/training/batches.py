@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -118,31 +119,33 @@ class BatchTrainer(Trainer):
         stage = self.stages[1]
         return chunked_logits(self.model, self.spec, stage.problem, stage.rows, self.size).to(self.val.device)
 
-# %% ../../nbs/training/10_batches.ipynb #06fe9019
+# %% ../../nbs/training/10_batches.ipynb #c39ddbc5
+def _largest_sample(matrix: sp.csr_array, batch: int, fanout: list[int]) -> tuple[list[int], int]:
+    "The most nodes within 0, 1, ... hops, and the most arcs."
+    nodes, degree = matrix.shape[0], int(np.diff(matrix.indptr).max())
+    sizes, arcs = [ring := min(batch, nodes)], 0
+    for most in fanout:
+        arcs += (drawn := ring * (min(most, degree) if most > 0 else degree))
+        sizes.append(min(sizes[-1] + (ring := min(drawn, nodes)), nodes))
+    return sizes, min(arcs, matrix.nnz)
+
+
 def batch_memory(spec: ModelSpec, problem: Problem, settings: Settings, reach: Reach, width: int) -> dict[str, int]:
     "Bytes by what takes them, but for the weights."
-    matrix, (nodes, inputs), size = problem.adjacency.matrix, problem.features.shape, problem.dtype.itemsize
-    largest = int(np.diff(matrix.indptr).max())
-    ring = met = min(settings.batch_size, nodes)
-    rows, arcs = met, 0
-    for most in fanout_of(settings, reach.hops):
-        arcs = min(arcs + (ring := ring * min(most if most > 0 else largest, largest)), matrix.nnz)
-        rows += (met := min(met + (ring := min(ring, nodes)), nodes))
-    inputs = inputs if spec.code_hash or not problem.sparse or spec.batches == "rows" else 1 + inputs * 1.5
+    matrix, (nodes, inputs) = problem.adjacency.matrix, problem.features.shape
+    sizes, arcs = _largest_sample(matrix, settings.batch_size, fanout_of(settings, reach.hops))
     if spec.code_hash:  # every layer has all rows, and a message for each arc
-        rows, around = (
-            met * (reach.hops + 1),
-            neighbourhood(matrix, np.arange(0, nodes, 1 + nodes // settings.batch_size), sum(reach)),
-        )
+        around = neighbourhood(matrix, np.arange(0, nodes, 1 + nodes // settings.batch_size), sum(reach))
         share = 1 if len(around) > nodes / 2 else len(around) / nodes
-        chunk, host = share * (nodes + matrix.nnz * share), 0
+        batch, kept = 16 * width * (len(sizes) * sizes[-1] + arcs), 0
+        chunk = int(8 * share * (nodes + matrix.nnz * share) * max(width, inputs))
     else:
-        chunk = min(ARCS + largest, matrix.nnz + nodes)
-        host = 8 * settings.layers * inputs if spec.batches == "rows" else reach.hops * width * size
+        batch, chunk = 16 * width * sum(sizes), 12 * width * min(ARCS + int(np.diff(matrix.indptr).max()), matrix.nnz)
+        kept = 8 * settings.layers * inputs if spec.batches == "rows" else reach.hops * width * problem.dtype.itemsize
+    sparse = problem.sparse and not spec.code_hash and spec.batches != "rows"
+    row = BYTES_PER_ENTRY * problem.features.size / nodes if sparse else 8 * inputs
     return {
-        "batches": int(
-            8 * met * inputs + 16 * rows * width + arcs * (BYTES_PER_ENTRY + 8 * width * bool(spec.code_hash))
-        ),
-        "chunks": int(12 * chunk * (max(width, inputs) if spec.code_hash else width)),
-        "nodes' states": int(nodes * (host + 8 * problem.graph.num_classes)) * (problem.device.type == "cpu"),
+        "batches": batch + int(row * sizes[-1]) + BYTES_PER_ENTRY * arcs,
+        "chunks": chunk,
+        "nodes' states": nodes * (kept + 8 * problem.graph.num_classes) * (problem.device.type == "cpu"),
     }

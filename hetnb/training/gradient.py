@@ -83,6 +83,7 @@ class FittedNetwork(Fitted):
 # %% ../../nbs/training/05_gradient.ipynb #81910692
 def reach(spec: ModelSpec, problem: Problem, settings: Settings) -> Reach:
     "How far the model looks. Ours are tried at their least width."
+    GradientDescent(spec).check(problem, settings)
     narrow = settings if spec.code_hash else replace(settings, hidden=settings.heads)
     with repeatable(0, problem.device):
         return reach_of(_built(spec, problem, narrow).to(problem.device), spec, problem)
@@ -92,10 +93,13 @@ def _memory(spec: ModelSpec, problem: Problem, settings: Settings) -> dict[str, 
     (nodes, inputs), classes = problem.features.shape, problem.graph.num_classes
     width = settings.hidden * (settings.heads if spec.per_head else 1)
     weights, messages = (inputs + settings.layers * width) * width, False
-    with suppress(HetnbError if spec.code_hash else ()), torch.device("meta"):  # shapes without storage
-        model = _built(spec, problem, settings)
-        messages = any(hasattr(layer, "propagate") for layer in model.modules())  # PyG holds one for each arc
-        weights = weights if spec.code_hash else sum(parameter.numel() for parameter in model.parameters())
+    if spec.code_hash:
+        with suppress(HetnbError), repeatable(0, problem.device):  # `check` gives the error
+            layers = _built(spec, problem, replace(settings, hidden=min(settings.hidden, 64))).modules()
+            messages = any(hasattr(layer, "propagate") for layer in layers)  # PyG holds one for each arc
+    else:
+        with torch.device("meta"):  # shapes without storage
+            weights = sum(parameter.numel() for parameter in _built(spec, problem, settings).parameters())
     if settings.batch_size:
         return batch_memory(spec, problem, settings, reach(spec, problem, settings), width) | {"weights": 16 * weights}
     sparse = not spec.code_hash and problem.sparse
