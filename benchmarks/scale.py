@@ -135,7 +135,7 @@ def growth(data: Path, nodes: int) -> None:
 
 
 def pubmed(folder: Path) -> None:
-    batches = {"batch_size": 1024, "fanout": "10,5", "patience": 10}
+    batches: dict[str, Any] = {"batch_size": 1024, "fanout": "10,5", "patience": 10}
     runs = {
         name: hetnb.run_grid("pubmed", "native", "sage", splits=5, results=folder / "runs", layers=2, **options)
         for name, options in {"full batch": {}, "sampled": batches}.items()

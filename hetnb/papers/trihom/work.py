@@ -161,7 +161,7 @@ def _measuring_job(part: Part, name: str, metrics: list[str], own: dict[str, str
 
 
 def _training_job(part: Part, name: str, split: int) -> Tables:
-    tuning = {"trials": part.study.trials, "tune_on": "each"} if part.study.trials else {}
+    tuning: dict[str, Any] = {"trials": part.study.trials, "tune_on": "each"} if part.study.trials else {}
     _train(part, *_source(name), MODELS, split, **tuning)
     return {}
 
