@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The reproduction of Maji et al. Each part resumes from runs.csv and adds to it.
-#   [SPLITS=5] [WORKERS=2] [AMAZON=path] results/maji/run.sh [graphs small search pubmed roman heads controls gcnii report]
+#   [SPLITS=2] [WORKERS=2] [AMAZON=path] results/maji/run.sh [graphs small search pubmed roman heads controls gcnii report]
+# With no part named, all run but gcnii, which takes hours.
 # AMAZON is a copy of Amazon-Ratings for `graphs`, which otherwise builds it from SNAP's file.
 set -euo pipefail
 AMAZON=${AMAZON:+$(realpath "$AMAZON")}
@@ -13,8 +14,8 @@ run() {
 roman() { run roman_empire --preset published --precision bfloat16 "$@"; }
 
 encoders=custom,bert_static,bert,roberta
-splits=${SPLITS:-5}
-[ $# -gt 0 ] || set -- graphs small search pubmed roman heads controls gcnii report
+splits=${SPLITS:-2}
+[ $# -gt 0 ] || set -- graphs small search pubmed roman heads controls report
 for part in "$@"; do
     case $part in
     graphs) python graphs.py ${AMAZON:+"$AMAZON"} ;;
@@ -27,7 +28,7 @@ for part in "$@"; do
         roman --features bert,roberta --model gat --control depth_width_matched --splits 2
         roman --features bert --model gcn --control parameter_matched --splits 2
         ;;
-    gcnii) roman --features $encoders --model gcnii --splits 2 ;;
+    gcnii) roman --features $encoders --model gcnii --splits "$splits" ;;
     report) hetnb report runs.csv -o . --metric macro_f1 ;;
     *) echo "Unknown part $part. The top of $0 lists them." >&2 && exit 2 ;;
     esac
