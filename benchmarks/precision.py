@@ -13,6 +13,7 @@ GRIDS = {"roman_empire": ("bert", "quick", 3), "cora": ("native", "published", 5
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graph", choices=GRIDS, help="by default, both")
     parser.add_argument("--results", help="a store to resume from; by default a temporary one")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -21,6 +22,7 @@ def main() -> None:
                 graph, features, "mlp,gcn_sep,h2gcn", preset, splits, args.results or scratch, precision=kind
             )
             for graph, (features, preset, splits) in GRIDS.items()
+            if args.graph in (None, graph)
             for kind in ("float32", "bfloat16")
         )
     table = 100 * runs.pivot_table("macro_f1", ["dataset", "model"], "precision")[["float32", "bfloat16"]]

@@ -6,12 +6,11 @@ cd "$(dirname "$0")/../.."
 
 declare -A commands=(
     [epochs]="training roman"
-    [epochs_float32]="training float32"
     [epochs_cora]="training cora"
     [attention_memory]="training memory"
     [epochs_growth]="training scaling"
     [workers]="training workers"
-    [precision]="precision"
+    [precision]="precision --graph cora"
     [encoding]="encoding roman_empire --repeats 1"
     [table_features]="encoding --table --repeats 1"
     [homophily]="homophily"
