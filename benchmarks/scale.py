@@ -12,11 +12,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-import loky
 import numpy as np
 import pandas as pd
 import psutil
@@ -116,7 +117,7 @@ def _step(data: Path, name: str) -> tuple[float, float]:
 
 
 def step(data: Path, name: str) -> tuple[float, float]:
-    with loky.ProcessPoolExecutor(1) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(_step, data, name).result()
 
 
