@@ -17,7 +17,7 @@ from hetnb.cli.main import main
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits
 from hetnb.data.example import write_example
-from hetnb.report.findings import about_verdict
+from hetnb.report.findings import about_verdict, say
 
 SMALL = {"model": "sage", "epochs": 30, "hidden": 16, "workers": 1, "trials": 1}
 QUICK = {"model": "trees_graph,label_propagation", "epochs": 20, "trials": 1, "workers": 1}
@@ -142,3 +142,12 @@ def test_ctrl_c_gives_a_verdict_and_a_rerun_goes_on(tmp_path):
     result = hetnb.run_study("shop", tmp_path, splits=3, workers=1, time_limit="4s")
     assert result["search"]["stopped"] == "time" and (tmp_path / "index.html").exists()
     assert before == {path: path.stat().st_mtime_ns for path in before}
+
+
+@pytest.mark.parametrize(
+    ("rival", "low", "blamed"), [("rewired", -0.01, True), ("rewired", None, False), ("chain", -0.01, False)]
+)
+def test_degrees_get_the_credit_only_after_a_test_against_rewiring(rival, low, blamed):
+    gain = {"gain": 0.1, "low": low, "high": 0.2, "n": 2, "answer": "unclear", "detectable": None, "method": ""}
+    result = {"graph_helps": "yes", "against": {rival: gain}}
+    assert ("how many neighbours" in " ".join(say("evidence", result, template="verdict.txt"))) == blamed

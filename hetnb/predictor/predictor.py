@@ -55,7 +55,8 @@ class Predictor:
 
     def __repr__(self) -> str:
         about = self.about
-        return f"Predictor({about['model']} with {about['features']}, test {about['metric']} {about['test_score']})"
+        tested = "" if about["test_score"] is None else f", test {about['metric']} {about['test_score']:.3f}"
+        return f"Predictor({about['model']} with {about['features']}{tested})"
 
     def predict(self, data: Any = None, **load_options: Any) -> pd.DataFrame:
         """Score every node of a graph that has the training graph's columns. It needs no labels.
