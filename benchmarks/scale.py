@@ -131,6 +131,7 @@ def growth(data: Path, nodes: int) -> None:
     share = table["large, GiB"]["sampled sage"] / table["large, GiB"]["full-batch sage"]
     table.loc["all but full batch"] = table[:-1].agg({name: "sum" if name[-1] == "s" else "max" for name in table})
     table["× time"], table["× memory"] = (table[f"large, {unit}"] / table[f"small, {unit}"] for unit in ("s", "GiB"))
+    table["× memory"] = table["× memory"].where(table["small, GiB"] >= 0.01)  # less is within the allocator's slack
     print(f"From {nodes // 10:,} to {nodes:,} nodes. Networks run two epochs in float32, and predict every node.\n")
     print(to_markdown(table.round(2)), f"Sampled `sage` takes {share:.2f} of full batch's memory.\n", sep="\n")
 
