@@ -145,7 +145,7 @@ def pubmed(folder: Path) -> None:
     table = pd.DataFrame({name: 100 * its.macro_f1 for name, its in runs.items()})
     table["difference"] = table["sampled"] - table["full batch"]
     print("Test macro-F1 of a two-layer `sage` on PubMed, over five splits.\n")
-    print(to_markdown(table.agg(["mean", "std"]).round(2).rename_axis("")))
+    print(to_markdown(table.agg(["mean", "std"]).round(2).rename_axis("over splits")))
 
 
 def main() -> None:
