@@ -151,3 +151,15 @@ def test_degrees_get_the_credit_only_after_a_test_against_rewiring(rival, low, b
     gain = {"gain": 0.1, "low": low, "high": 0.2, "n": 2, "answer": "unclear", "detectable": None, "method": ""}
     result = {"graph_helps": "yes", "against": {rival: gain}}
     assert ("how many neighbours" in " ".join(say("evidence", result, template="verdict.txt"))) == blamed
+
+
+@pytest.mark.parametrize(("cheapest", "named"), [("mlp", True), ("gprgnn", False)])
+def test_where_the_graph_does_not_help_the_headline_names_a_cheaper_equal(cheapest, named):
+    result = {
+        "best": {"features": "table", "model": "gprgnn", "chosen_on": 3},
+        "cheapest": {"features": "table", "model": cheapest},
+        "score": {"mean": 0.5, "std": 0.01, "splits": 5},
+        **{"graph_helps": "no", "margin": 0.01, "metric": "accuracy", "against": {}},
+    }
+    headline = say("answer", result, template="verdict.txt")[0]
+    assert "does not help" in headline and (f"{cheapest} with table would also do" in headline) == named
