@@ -22,7 +22,7 @@ from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
 from hetnb.models.spec import MODELS
 from hetnb.training import chunks
-from hetnb.training.batches import BatchTrainer, chunked_logits
+from hetnb.training.batches import BatchTrainer, Reach, chunked_logits, reach_of
 from hetnb.training.gradient import GradientDescent
 from hetnb.training.hardware import total_memory
 from hetnb.training.loop import Forward
@@ -67,6 +67,13 @@ def test_chunks_give_the_full_batch_logits(model, form, monkeypatch):
     found = chunked_logits(network, spec, problem, rows, 16)
     assert "x" not in vars(problem) and "plain" not in vars(problem)  # the whole graph never went to the device
     torch.testing.assert_close(found, Forward(network, problem, spec.uses_graph)()[rows].detach(), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("model", "degrees"), [(GCN, True), (GraphSAGE, False)])
+def test_a_relu_does_not_hide_that_a_model_reads_degrees(model, degrees):
+    spec = find_model(model)
+    torch.manual_seed(202)  # with these weights, the end of a GCN's reach is silent for some features
+    assert reach_of(spec.make(12, 3, SETTINGS), spec, problem_of()) == Reach(3, degrees)
 
 
 @pytest.mark.parametrize("model", [*OURS, GraphSAGE, GAT])

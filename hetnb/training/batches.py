@@ -35,11 +35,11 @@ class Reach(NamedTuple):
     degrees: bool = False  # it also reads how many neighbours the furthest nodes have
 
 
-def path_like(problem: Problem, cut: int = -1) -> Problem:
-    "A path and one node apart, with random features as wide as `problem`'s. The edge after node `cut` is missing."
-    steps, classes = np.setdiff1d(np.arange(PATH - 2), cut), problem.graph.class_names
-    graph = make_graph(np.column_stack([steps, steps + 1]), np.zeros(PATH, int), class_names=classes)
-    x = np.random.default_rng(0).standard_normal((PATH, problem.features.shape[1]), dtype=np.float32)
+def path_like(problem: Problem, cuts: Any = (), nodes: int = PATH) -> Problem:
+    "A path and one node apart, with random features as wide as `problem`'s. The edges after nodes `cuts` are missing."
+    steps, classes = np.setdiff1d(np.arange(nodes - 2), cuts), problem.graph.class_names
+    graph = make_graph(np.column_stack([steps, steps + 1]), np.zeros(nodes, int), class_names=classes)
+    x = np.random.default_rng(0).standard_normal((nodes, problem.features.shape[1]), dtype=np.float32)
     return Problem(graph, x, precision=problem.precision, device=problem.device)
 
 
@@ -55,7 +55,10 @@ def reach_of(model: nn.Module, spec: ModelSpec, problem: Problem) -> Reach:
     hops = int(Forward(model, marked)().isnan().any(dim=1).nonzero().flatten().cpu().numpy().max(initial=0))
     if hops >= PATH - 2:
         raise HetnbError(f"{spec.label} reads nodes at any distance, so it cannot train in batches.")
-    whole, shorter = (Forward(model, path_like(problem, cut))()[0] for cut in (-1, hops))
+    starts = np.arange(0, 4 * PATH, hops + 2)  # many short paths, since on one a ReLU may hide the difference
+    ends = starts + hops + 1
+    probes = (path_like(problem, cuts, ends[-1] + 2) for cuts in (ends, [*ends, *(ends - 1)]))
+    whole, shorter = (Forward(model, probe)()[starts] for probe in probes)
     return Reach(hops, not torch.equal(whole, shorter))
 
 # %% ../../nbs/training/10_batches.ipynb #d6f8d6b0
