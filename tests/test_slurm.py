@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -223,6 +224,7 @@ def queue_is_empty():
 def start_again_now(task):
     """Slurm keeps a requeued task waiting for two minutes."""
     until(lambda: ask("squeue", "--noheader", "--format=%T", f"--jobs={task}").strip() == "PENDING")
+    time.sleep(2)  # a node refuses a start in the second in which it revoked the job's credential
     ask("scontrol", "update", f"JobId={task}", "StartTime=now")
 
 
