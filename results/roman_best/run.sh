@@ -3,8 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
+precision=bfloat16
 run() {
-    hetnb run roman_empire "$@" --splits 3 --precision "${precision:-bfloat16}" --results . --workers "${WORKERS:-2}"
+    hetnb run roman_empire "$@" --splits 3 --precision "$precision" --results . --workers "${WORKERS:-2}"
     hetnb export --results .
 }
 layer_6() { run --features bert@layer=6 --lr 0.005 --patience 60 "$@"; }
