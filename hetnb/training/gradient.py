@@ -124,7 +124,7 @@ class GradientDescent(Learner):
             fitted = FittedNetwork(model, self.spec, settings, problem.graph.num_nodes)
             given = model, problem.stages(split), settings
             trainer = BatchTrainer(*given, self.spec) if settings.batch_size else Trainer(*given, self.spec.uses_graph)
-            fitted.curves, fitted.best_epoch = descend(trainer, settings, tick)
+            fitted.curves, fitted.best_epoch = descend(trainer, settings, tick, self.start)
         fitted.n_parameters = sum(parameter.numel() for parameter in model.parameters())
         return fitted
 

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['READ_EVERY', 'Forward', 'tensor_score', 'DivergedError', 'Trainer', 'Stopper', 'descend']
 
-# %% ../../nbs/training/04_loop.ipynb #4b21db2b
+# %% ../../nbs/training/04_loop.ipynb #fca934e9
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 from ..core.errors import HetnbError
 from ..core.scores import SCORES
+from ..models.learner import Pause
 from ..models.network import Network, select
 from ..models.operators import Input
 from ..models.problem import Problem, Stage
@@ -65,13 +67,15 @@ def tensor_score(metric: str, truth: Tensor, logits: Tensor) -> Tensor:
     counts = count(truth, ones, classes), count(guess, ones, classes), count(truth, truth == guess, classes)
     return SCORES[metric].function(*counts)
 
-# %% ../../nbs/training/04_loop.ipynb #9c8b6826
+# %% ../../nbs/training/04_loop.ipynb #624872db
 class DivergedError(HetnbError):
     "The loss stopped being a number. The run has no score."
 
 
 class Trainer:
     "A model, its optimiser, and the stages to train and validate on."
+
+    rng: Any = None  # NumPy's generator, if it draws samples
 
     def __init__(self, model: Any, stages: tuple[Stage, Stage], settings: Settings, uses_graph: bool = True) -> None:
         self.model, self.metric, problem = model, settings.metric, stages[0].problem
@@ -108,7 +112,7 @@ class Trainer:
             val_loss = F.cross_entropy(logits, self.val_labels, self.class_weight)
             return torch.stack([loss.double(), val_loss.double(), tensor_score(self.metric, self.val_labels, logits)])
 
-# %% ../../nbs/training/04_loop.ipynb #ce581288
+# %% ../../nbs/training/04_loop.ipynb #f1df9e52
 class Stopper:
     "The best weights so far, and how long it is since the last progress."
 
@@ -133,26 +137,70 @@ class Stopper:
             for name, live in self.model.state_dict().items():
                 self.kept[name] = live.clone() if may_read else live.where(better, self.kept.get(name, live))
 
+# %% ../../nbs/training/04_loop.ipynb #122012f9
+_COUNTS = ("best_score", "best_loss", "epochs", "best_epoch", "waited")
 
+
+def _snapshot(trainer: Trainer, stopper: Stopper) -> dict[str, Tensor]:
+    device, random = trainer.val.device, {"host": torch.get_rng_state()}
+    if device.type == "cuda":
+        random["device"] = torch.cuda.get_rng_state(device)
+    if trainer.rng:
+        random["samples"] = torch.tensor(list(json.dumps(trainer.rng.bit_generator.state).encode()), dtype=torch.uint8)
+    counts = {name: getattr(stopper, name) for name in _COUNTS}
+    parts = {"weights": trainer.model.state_dict(), "kept": stopper.kept, "counts": counts, "random": random}
+    parts |= {f"adam{at}": moments for at, moments in trainer.optimiser.state_dict()["state"].items()}
+    return {f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
+
+
+def _restore(trainer: Trainer, stopper: Stopper, state: Mapping[str, Tensor]) -> None:
+    device, parts = trainer.val.device, dict[str, dict[str, Tensor]]()
+    for path, tensor in state.items():
+        part, _, name = path.partition("/")
+        parts.setdefault(part, {})[name] = tensor if part == "random" else tensor.to(device)
+    trainer.model.load_state_dict(parts["weights"])
+    moments = {int(part.removeprefix("adam")): its for part, its in parts.items() if part.startswith("adam")}
+    trainer.optimiser.load_state_dict(trainer.optimiser.state_dict() | {"state": moments})
+    vars(stopper).update(parts["counts"], kept=parts.get("kept", {}))
+    torch.set_rng_state(parts["random"]["host"])
+    if device.type == "cuda" and "device" in parts["random"]:
+        torch.cuda.set_rng_state(parts["random"]["device"], device)
+    if trainer.rng:
+        trainer.rng.bit_generator.state = json.loads(bytes(parts["random"]["samples"].tolist()))
+
+# %% ../../nbs/training/04_loop.ipynb #d2b5a698
 READ_EVERY = {"cpu": 1}  # epochs; on any other device, 8
 
 
-def descend(trainer: Trainer, settings: Settings, tick: Callable[[], object]) -> tuple[list[dict[str, float]], int]:
+def descend(
+    trainer: Trainer, settings: Settings, tick: Callable[[], object], start: Mapping[str, Tensor] | None = None
+) -> tuple[list[dict[str, float]], int]:
     "Leave the model with its best weights. Gives what each epoch gave, and the best one, counted from 1."
-    device, unread, curves = trainer.val.device, [], list[dict[str, float]]()
+    device, unread, history = trainer.val.device, [], list[list[float]]()
     every, stopper = READ_EVERY.get(device.type, 8), Stopper(trainer.model, settings, device)
-    for epoch in range(1, settings.epochs + 1):
+    if start:
+        _restore(trainer, stopper, start)
+        history = start["loop/history"].tolist()
+    for epoch in range(len(history) + 1, settings.epochs + 1):
         unread.append(now := trainer.epoch())
         stopper.update(now[1], now[2], may_read=every == 1)
         if epoch % every == 0 or epoch == settings.epochs:
             state = torch.stack([stopper.epochs, stopper.best_epoch, stopper.active]).double()
             (epochs, best_epoch, active), *rows = torch.stack([state, *unread]).tolist()
-            rows, unread = rows[: int(epochs) - len(curves)], []
+            rows, unread = rows[: int(epochs) - len(history)], []
             if not all(math.isfinite(train_loss + val_loss) for train_loss, val_loss, _ in rows):
                 raise DivergedError("Training diverged: the loss is not finite. Lower lr, or scale the features.")
-            curves += [dict(zip(("train_loss", "val_loss", settings.metric), row, strict=True)) for row in rows]
-            if not active:
+            history += rows
+            if not active or epoch == settings.epochs:
                 break
-        tick()
+        try:
+            tick()
+        except Pause as pause:
+            history = (history + [row.tolist() for row in unread])[: int(stopper.epochs)]
+            pause.state = _snapshot(trainer, stopper) | {"loop/history": torch.tensor(history, dtype=torch.float64)}
+            pause.scores = [score for _, _, score in history]
+            raise
     trainer.model.load_state_dict(stopper.kept)
-    return curves, int(best_epoch)
+    return [dict(zip(("train_loss", "val_loss", settings.metric), row, strict=True)) for row in history], int(
+        best_epoch
+    )

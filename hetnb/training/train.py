@@ -7,7 +7,7 @@ __all__ = ['Trained', 'outputs', 'learner_of', 'train', 'check_memory']
 
 # %% ../../nbs/training/06_train.ipynb #f19a23ee
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ class Trained(NamedTuple):
     logits: np.ndarray  # (nodes, classes), whose largest is the guess
     validation: dict[str, float]  # every score
     seconds: float
+    outputs: tuple[np.ndarray, np.ndarray]  # as `outputs` gives them, before any threshold
 
 
 def outputs(fitted: Fitted, problem: Problem, split: int) -> tuple[np.ndarray, np.ndarray]:
@@ -39,21 +40,27 @@ def outputs(fitted: Fitted, problem: Problem, split: int) -> tuple[np.ndarray, n
     return logits, (logits if val.problem is problem else fitted.logits(val.problem, val.known))[val.rows]
 
 
-def learner_of(spec: ModelSpec) -> Learner:
+def learner_of(spec: ModelSpec, start: Mapping[str, Any] | None = None) -> Learner:
     "The learner that `spec` declares."
-    return (spec.learner or GradientDescent)(spec)
+    return (spec.learner or GradientDescent)(spec, start)
 
 
 def train(
-    model: Any, problem: Problem, settings: Settings, split: int, seed: int = 0, tick: Callable[[], Any] = lambda: None
+    model: Any,
+    problem: Problem,
+    settings: Settings,
+    split: int,
+    seed: int = 0,
+    tick: Callable[[], Any] = lambda: None,
+    start: Mapping[str, Any] | None = None,  # the state of a paused run
 ) -> Trained:
-    "Fit a fresh model on one split. All randomness comes from `seed` and `split`."
+    "Fit a model on one split. All randomness comes from `seed` and `split`."
     started, state = time.perf_counter(), int(np.random.SeedSequence([seed, split]).generate_state(1)[0])
-    fitted = learner_of(find_model(model)).fit(problem, split, settings, state, tick)
+    fitted = learner_of(find_model(model), start).fit(problem, split, settings, state, tick)
     seconds, truth = time.perf_counter() - started, problem.stages(split)[1].labels
     logits, val_logits = outputs(fitted, problem, split)
     cut = choose_cut(truth, val_logits, settings.metric) if settings.threshold and logits.shape[1] == 2 else 0
-    return Trained(fitted, shifted(logits, cut), score(truth, shifted(val_logits, cut)), seconds)
+    return Trained(fitted, shifted(logits, cut), score(truth, shifted(val_logits, cut)), seconds, (logits, val_logits))
 
 # %% ../../nbs/training/06_train.ipynb #19c750e7
 def check_memory(spec: ModelSpec, problem: Problem, settings: Settings, available: int) -> None:
