@@ -74,7 +74,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     flag("predict", "folder", metavar="STUDY_OR_MODEL", help="a study's folder, or a saved model's")
     slurm_time = f"; with --slurm, also the {declared(Slurm)['time'].__metadata__[-1]}"
     for command in ("info", "build", "homophily", "run", "study", "predict"):
-        _add_data(parsers[command], slurm_time if command == "run" else "")
+        _add_data(parsers[command], slurm_time if command in ("run", "study") else "")
     flag("predict", "-o", "--output", required=True, metavar="FILE.csv")
     flag("predict", "--model", help="file.py:Class, if the model is your own")
     flag("predict", "--features", help="file.py:function, if the encoder is your own")
@@ -96,7 +96,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
         parsers["study"], "trees, label propagation and networks, as the time allows", "runs, in the output folder"
     )
     _add_grid(parsers["run"], "all", "results/runs")
-    _add_options(parsers["run"], "where it runs; all but --dry-run go with --slurm", Switches, Slurm)
+    for command in ("run", "study"):
+        _add_options(parsers[command], "where it runs; all but --dry-run go with --slurm", Switches, Slurm)
     return root, parsers
 
 # %% ../../nbs/cli/00_arguments.ipynb #67100f98

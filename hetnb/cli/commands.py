@@ -157,15 +157,16 @@ def homophily(args: Namespace) -> int:
 # %% ../../nbs/cli/01_commands.ipynb #b1b1edb0
 def _grid_options(args: Namespace) -> dict[str, Any]:
     given = {name: value for name, value in vars(args).items() if value is not None}
-    read_launch(**(options := {name: given[name] for name in OPTIONS if name in given}))  # before the data is read
+    options = {name: given[name] for name in OPTIONS if name in given}
+    read_launch(**options | ({"time_limit": None} if args.command == "study" else {}))  # before the data is read
     return options | {name: given[name] for name in ("features", "model", "results") if name in given}
 
 
-def _start_workers(options: dict[str, Any], default: int | None) -> None:
+def _start_workers(options: dict[str, Any], default: int | None, isolate: bool = False) -> None:
     from hetnb.grid.workers import fork_workers
 
     if not (options.get("slurm") or options.get("dry_run")):
-        fork_workers(read_options(workers=options["workers"]).workers if "workers" in options else default)
+        fork_workers(read_options(workers=options["workers"]).workers if "workers" in options else default, isolate)
 
 
 def run(args: Namespace) -> int:
@@ -226,8 +227,10 @@ def report(args: Namespace) -> int:
 def study(args: Namespace) -> int:
     "Go from a graph to a verdict."
     options, graph = _grid_options(args), _graph(args)
-    _start_workers(options, None)
+    _start_workers(options, 1 if graph.is_large else None, isolate=True)
     result = hetnb.run_study(graph, args.output, margin=args.margin, **options)
+    if args.dry_run:
+        return 0
 
     from hetnb.report.findings import about_verdict
 

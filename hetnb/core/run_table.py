@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FORMAT', 'OTHER_SCORE', 'EXPERIMENT', 'DTYPES', 'COLUMNS', 'SETTINGS', 'class_columns', 'as_runs', 'validation_rank',
-           'choose_trials', 'spreadsheet_text', 'write_runs_csv', 'read_runs_csv']
+           'as_tuning', 'choose_trials', 'spreadsheet_text', 'write_runs_csv', 'read_runs_csv']
 
 # %% ../../nbs/core/11_run_table.ipynb #65ba6f53
 import csv
@@ -42,7 +42,8 @@ DTYPES = {
     **dict.fromkeys(["nodes", "edges", "classes"], "Int64"),
     **dict.fromkeys(["h_edge", "h_adj"], "float64"),
     "uses_graph": "boolean",
-    **dict.fromkeys(["learner", "version"], "str"),
+    **dict.fromkeys(["learner", "version", "tuned_on"], "str"),
+    "trial": "Int64",
 }
 COLUMNS = tuple(DTYPES)
 SETTINGS = COLUMNS[COLUMNS.index("layers") : COLUMNS.index("precision")]
@@ -104,27 +105,34 @@ def as_runs(table: pd.DataFrame, source: str = "The table of runs") -> pd.DataFr
         columns[name] = _typed(columns[name], dtype, source)
     columns |= {name: _fractions(columns[name], source) for name in fractions}
     columns["stage"] = columns["stage"].replace("", "final")
+    earlier_study = (columns["preset"] == "study") & (columns["tuned_on"] == "")  # stored before there was that column
+    columns["tuned_on"] = columns["tuned_on"].mask(earlier_study, "each")
     columns["uses_graph"] = columns["uses_graph"].fillna(~columns["model"].str.lower().isin(_GRAPH_FREE))
     for name in ("features", "model"):
         _refuse(columns[name] == "", columns[name], source, "Name it on every row.")
     return pd.DataFrame(columns).reset_index(drop=True)
 
 # %% ../../nbs/core/11_run_table.ipynb #1876e077
-def validation_rank(row: Any) -> tuple[float, str]:
-    "Orders trials. Six digits, as in runs.csv, so that resuming from that file picks the same winner."
-    return float(f"{row['val_score']:.6g}"), row["key"]
+def validation_rank(val_score: float, trial: int | None) -> tuple[float, int]:
+    "Larger is better. Six digits, as in runs.csv, so that resuming from that file picks the same winner."
+    return float(f"{val_score:.6g}"), -(trial or 0)
+
+
+def as_tuning(runs: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
+    "`runs`, in which those `rows` are tuning rows, with no test scores."
+    runs = runs.copy()
+    runs.loc[rows, [*SCORES, "predicted_classes", *class_columns(runs)]] = None
+    runs.loc[rows, "stage"] = "tune"
+    return runs
 
 
 def choose_trials(runs: pd.DataFrame) -> pd.DataFrame:
     "`runs`, in which a study's losing trials are tuning rows."
-    trials = runs[runs.preset == "study"]
-    order = sorted(trials[["val_score", "key"]].to_dict("index").items(), key=lambda pair: validation_rank(pair[1]))
+    trials = runs[(runs.tuned_on != "") & (runs.stage == "final")].sort_values("key")
+    ranks = dict(zip(trials.index, map(validation_rank, trials.val_score, trials.trial.fillna(0)), strict=True))
     place = [*EXPERIMENT, "features", "features_hash", "model", "model_hash", "split", "seed"]
-    lost = trials.loc[[index for index, _ in order]].duplicated(place, keep="last")
-    runs = runs.copy()
-    runs.loc[lost.index[lost], [*SCORES, "predicted_classes", *class_columns(runs)]] = None
-    runs.loc[lost.index[lost], "stage"] = "tune"
-    return runs
+    lost = trials.loc[sorted(ranks, key=ranks.__getitem__)].duplicated(place, keep="last")
+    return as_tuning(runs, lost.index[lost])
 
 # %% ../../nbs/core/11_run_table.ipynb #59a37e32
 def spreadsheet_text(value: Any) -> Any:

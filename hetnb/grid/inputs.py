@@ -77,6 +77,7 @@ class _Features:
     ready: dict[View, Any] = field(default_factory=dict)  # a matrix or an .npz with it, and the raw features or None
     controls: dict[str, Graph] = field(default_factory=dict)  # other graphs on the same nodes, by fingerprint
     scratch: Path | None = None  # for what the workers map
+    memory: int = sys.maxsize  # bytes that a study's run may take
     _encoders: dict[View, FittedEncoder] = field(default_factory=dict, init=False, repr=False)
 
     def view(self, spec: RunSpec) -> View:
@@ -234,7 +235,7 @@ def _record(spec: RunSpec, inputs: Inputs, trained: Trained) -> tuple[dict[str, 
 
 # %% ../../nbs/grid/05_inputs.ipynb #d17b7272
 def run_spec(
-    spec: RunSpec, inputs: Inputs, on_epoch: Callable[[], object] = lambda: None
+    spec: RunSpec, inputs: Inputs, on_epoch: Callable[[], object] = lambda: None, start: dict[str, Any] | None = None
 ) -> tuple[Trained, dict[str, Any], dict[str, np.ndarray]]:
     "Train `spec`, and give the outcome with the record and arrays to store."
     if spec.protocol != PROTOCOL:
@@ -242,5 +243,5 @@ def run_spec(
             f"The plan has protocol revision {spec.protocol} and this hetnb has {PROTOCOL}. "
             "Use one hetnb version for the launcher and its workers."
         )
-    trained = train(inputs.model(spec), inputs.problem(spec), spec.settings, spec.split, spec.seed, on_epoch)
+    trained = train(inputs.model(spec), inputs.problem(spec), spec.settings, spec.split, spec.seed, on_epoch, start)
     return trained, *_record(spec, inputs, trained)

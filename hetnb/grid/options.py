@@ -283,7 +283,7 @@ class Slurm:  # memory is kept in megabytes, and time in minutes
     cpus: Annotated[Count | None, "CPUs per task (default: one per worker)"] = None
     memory: Annotated[int | None, Reader(_megabytes), "memory per task, such as 16G (default: the cluster's)"] = None
     time: Annotated[int, Reader(_minutes), "time per task before it requeues: minutes, 4h, 4:00:00 (default: 60)"] = 60
-    concurrency: Annotated[Count | None, "most tasks that run at once"] = None
+    concurrency: Annotated[Count | None, "most tasks that run at once (in a study, 4 by default)"] = None
     runs_per_task: Annotated[Count | None, "runs packed into a task (default: about 3,000 epochs' worth)"] = None
     array_size: Annotated[Count, "most tasks in an array (default: 500, or the cluster's limit if lower)"] = 500
     sbatch: Annotated[dict, Reader(_sbatch), "other sbatch options, such as 'qos=long'"] = field(default_factory=dict)
@@ -305,7 +305,7 @@ class Slurm:  # memory is kept in megabytes, and time in minutes
 
 
 class Switches:
-    slurm: Annotated[Flag, "submit the runs to Slurm, and return"]
+    slurm: Annotated[Flag, "submit the runs to Slurm; a grid then returns, and a study waits"]
     dry_run: Annotated[Flag, "print the plan and the script, and do nothing"]
 
 

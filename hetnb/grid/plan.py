@@ -93,7 +93,7 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
     "Check every name and setting, and lay out the grid. `features=None` takes the graph's usual ones."
     if "no_label" in graph.provenance:
         raise HetnbError(graph.provenance["no_label"])
-    if options.trials and options.preset not in ("fair", "study", "trihom"):
+    if options.trials and options.preset not in ("fair", "trihom"):
         raise HetnbError(f"trials belongs to the preset fair, not {options.preset}. Set preset fair, or leave it out.")
     found = [(source, find_model(source)) for source in model_list(model)]
     models = _labelled("models", ((spec.label, source, spec.code_hash) for source, spec in found))
@@ -115,7 +115,7 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
             if options.control and not change:
                 settings = _match_capacity(graph, source, declared, settings, options)
             spec = RunSpec(*data, label, features_hash, name, declared.code_hash, settings, *experiment)
-            each = trials and options.tune_on == "each" and options.preset != "study"
+            each = trials and options.tune_on == "each"
             cells += [
                 Cell(replace(spec, seed=options.seed[0]), trials, split) for split in (splits if each else [None])
             ]

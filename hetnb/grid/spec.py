@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import Any
 
 from ..core.files import digest
+from ..core.run_table import validation_rank
 from ..models.settings import PROTOCOL, Settings
 
 # %% ../../nbs/grid/03_spec.ipynb #8e9d101f
@@ -35,19 +36,23 @@ class RunSpec:
     split: int = 0
     seed: int = 0
     protocol: int = PROTOCOL
+    tuned_on: str = ""  # in a study: "tuning set", "first" or "each". Such a run keeps its weights and its logits
+    trial: int | None = None  # in a study: its place among its cell's trials
 
     @cached_property
     def key(self) -> str:
         data = [self.graph_hash, self.splits_hash, self.split, self.features_hash]
         method = [self.model, self.model_hash, self.settings.chosen, self.seed, self.precision, self.protocol]
-        return digest([data, method, self.preset, self.variant, self.stage])
+        study = [self.tuned_on] if self.tuned_on else []
+        return digest([data, method, self.preset, self.variant, self.stage, *study])
 
     def __str__(self) -> str:
         what = f"trial {self.settings.chosen}" if self.stage == "tune" else f"split {self.split}"
         return f"{self.features} x {self.model}, {what}" + (f", seed {self.seed}" if self.seed else "")
 
     def to_json(self) -> dict[str, Any]:
-        described = {name: value for name, value in vars(self).items() if name != "key"}
+        unused = ("key",) if self.tuned_on else ("key", "tuned_on", "trial")
+        described = {name: value for name, value in vars(self).items() if name not in unused}
         return described | {"settings": asdict(self.settings)}
 
     @classmethod
@@ -74,12 +79,11 @@ class Cell:
         final = self.template.settings
         if not self.trials:
             return final
-        scored = [trial for trial in self.tuning if trial.key in done]
+        scored = {place: trial for place, trial in enumerate(self.tuning) if trial.key in done}
         lost = [trial for trial in self.tuning if trial.key not in done and failed.get(trial.key, {}).get("diverged")]
         if not scored or len(scored) + len(lost) < len(self.trials):
             return None
-        # Six digits, as in runs.csv, so that resuming from that file picks the same winner.
-        winner = max(scored, key=lambda trial: float(f"{done[trial.key]['val_score']:.6g}"))
+        winner = scored[max(scored, key=lambda place: validation_rank(done[scored[place].key]["val_score"], place))]
         return replace(winner.settings, epochs=final.epochs, patience=final.patience)
 
 # %% ../../nbs/grid/03_spec.ipynb #d8f11c76

@@ -12,7 +12,7 @@ import os
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -68,18 +68,24 @@ def _ends_like_zip(path: str) -> bool:
 
 # %% ../../nbs/grid/04_store.ipynb #ab076faf
 CHECKED_IN_FULL = 1000  # arrays files
-_PARTS = {"records": "row.model", "failed": "failure.cause", "plans": "plan.cells", "slurm": "job.tasks"}
+_PARTS = {
+    "records": "row.model",
+    "failed": "failure.cause",
+    "paused": "pause.seconds",
+    "plans": "plan.cells",
+    "slurm": "job.tasks",
+}
 
 
 class _Folder:
     "JSON files by kind and name, each written by an atomic rename."
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, reads_csv: bool = True) -> None:
         self.folder = Path(folder).expanduser().absolute()
         if self.folder.exists() and not self.folder.is_dir():
             raise HetnbError(f"{folder} is a file. results is a folder; to resume from a runs.csv, name its folder.")
         self._records: dict[str, dict[str, Any]] = {}  # they never change, so each is read once
-        self._imported: dict[str, dict[str, Any]] | None = None
+        self._imported: dict[str, dict[str, Any]] | None = None if reads_csv else {}  # the rows of runs.csv
         self._specs: tuple[Plan, list[Settings | None], list[RunSpec]] | None = None
 
     def _names(self, kind: str, suffix: str = ".json") -> list[str]:
@@ -123,7 +129,7 @@ class _Runs(_Folder):
         return self._imported | self._records
 
     def failed(self, keys: Iterable[str] | None = None) -> dict[str, dict[str, Any]]:
-        "For each run whose last attempt failed: `run`, `cause` and `diverged`."
+        "For each run whose last attempt failed: `run`, `cause`, `diverged` and `refused`."
         return {key: failure for key, failure in self._load("failed", keys).items() if not self.has_record(key)}
 
     def has_record(self, key: str) -> bool:
@@ -137,16 +143,38 @@ class _Runs(_Folder):
                 np.savez_compressed(file, format=FORMAT, **arrays)
         self._write("records", key, record)
         self.drop_failure(key)
+        self.drop_pause(key)
 
-    def add_failure(self, spec: RunSpec, cause: str, diverged: bool = False) -> None:
-        self._write("failed", spec.key, {"failure": {"run": str(spec), "cause": cause, "diverged": diverged}})
+    def add_failure(self, spec: RunSpec, cause: str, diverged: bool = False, refused: bool = False) -> None:
+        failure = {"run": str(spec), "cause": cause, "diverged": diverged, "refused": refused}
+        self._write("failed", spec.key, {"failure": failure})
+
+    def paused(self, keys: Iterable[str] | None = None) -> dict[str, dict[str, Any]]:
+        "For each paused run: its `seconds` so far, and its validation `scores` by epoch."
+        return self._load("paused", keys)
+
+    def add_pause(self, key: str, seconds: float, scores: Sequence[float]) -> None:
+        self._write("paused", key, {"pause": {"seconds": seconds, "scores": np.nan_to_num(scores).tolist()}})
+        self.drop_failure(key)
+
+    def drop_pause(self, key: str) -> None:
+        self._remove("paused", f"{key}.json")
+        self._remove("paused", self.state_of(key).name)
+
+    def state_of(self, key: str) -> Path:
+        "Where a paused run's state is kept."
+        return self.folder / "paused" / f"{key}.safetensors"
+
+    def weights_of(self, key: str) -> Path:
+        "Where a finished run's weights are kept."
+        return self.folder / "models" / key
 
     def drop_failure(self, key: str) -> None:
         self._remove("failed", f"{key}.json")
 
 # %% ../../nbs/grid/04_store.ipynb #a1dd8064
 class _Arrays(_Runs):
-    def arrays(self, key: str) -> dict[str, np.ndarray] | None:
+    def arrays(self, key: str, names: Iterable[str] | None = None) -> dict[str, np.ndarray] | None:
         "A final run's `train_loss`, `val_loss` and `val_score` by epoch, and `test_nodes`, `truth` and `guess`."
         path = self.folder / "arrays" / f"{key}.npz"
         try:
@@ -158,7 +186,7 @@ class _Arrays(_Runs):
         try:
             with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as file:
                 check_format(path, int(file["format"]), FORMAT)
-                return {name: file[name] for name in file if name != "format"}
+                return {name: file[name] for name in names or file if name != "format"}
         except NewerFormatError:
             raise
         except (ValueError, KeyError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
@@ -187,6 +215,11 @@ class Store(_Arrays):
         "By Slurm job id, the names of the runs in each of its tasks."
         return {job: content["tasks"] for job, content in self._load("slurm").items()}
 
+    def forget(self, key: str) -> None:
+        "Have a finished run done again."
+        self._records.pop(key, None)
+        self._remove("records", f"{key}.json")
+
     def add_plan(self, plan: Plan) -> None:
         content = plan.to_json()
         if not self._load("plans", [digest(content)]):
@@ -211,10 +244,10 @@ class Store(_Arrays):
     def release(self, key: str) -> None:
         self._remove("running", key)
 
-    def check_arrays(self, plan: Plan) -> None:
-        "Set aside the runs of `plan` whose arrays are damaged. Where there are many, only their ends are read."
+    def check_arrays(self, specs: Iterable[RunSpec]) -> None:
+        "Set aside those runs whose arrays are damaged. Where there are many, only their ends are read."
         present, folder = set(self._names("arrays", ".npz")), str(self.folder / "arrays")
-        keys = [spec.key for spec in self.specs(plan) if spec.key in present]
+        keys = [spec.key for spec in specs if spec.key in present]
         for key in keys:
             if len(keys) <= CHECKED_IN_FULL or not _ends_like_zip(f"{folder}/{key}.npz"):
                 self.arrays(key)

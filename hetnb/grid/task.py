@@ -6,17 +6,20 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['STALLS', 'Slot', 'open_slots', 'Staged', 'on_this_node', 'Task']
+__all__ = ['STALLS', 'POLL', 'SILENCE', 'Slot', 'open_slots', 'Staged', 'on_this_node', 'Task', 'Hand']
 
-# %% ../../nbs/grid/12_task.ipynb #e2000d1e
+# %% ../../nbs/grid/12_task.ipynb #f19e4627
+import json
 import multiprocessing.resource_tracker
 import os
 import pickle
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,9 +31,10 @@ from ..core.errors import HetnbError
 from ..core.files import digest
 from ..data.npz import read_npz
 from .queue import ask
+from .schedule import Order
 from .spec import Cell, Plan, RunSpec
 from .store import Store
-from .workers import Pool
+from .workers import Call, Pool
 
 if TYPE_CHECKING:
     from hetnb.grid.inputs import Inputs
@@ -69,7 +73,7 @@ def open_slots(plan: Plan, store: Store) -> tuple[list[Slot], list[Slot]]:
                 now.append(slot)
     return now, later
 
-# %% ../../nbs/grid/12_task.ipynb #c927e894
+# %% ../../nbs/grid/12_task.ipynb #6e4a3872
 @dataclass(frozen=True)
 class Staged:
     folder: Path  # the store's
@@ -79,13 +83,17 @@ class Staged:
     device: str
     workers: int
     threads: int
+    controls: dict[str, Path] = field(default_factory=dict)  # a study's other graphs, by fingerprint
+    memory: int = sys.maxsize
 
     def load(self) -> Inputs:
         from hetnb.grid.inputs import Inputs
 
         sys.path += [path for path in self.paths if path not in sys.path]
         graph = replace(read_npz(first := next(iter(self.files.values()))[0]), features=None)
-        return Inputs(graph, {}, pickle.loads(self.models), self.device, dict(self.files), scratch=first.parent)
+        controls = {name: read_npz(path) for name, path in self.controls.items()}
+        models = pickle.loads(self.models)
+        return Inputs(graph, {}, models, self.device, dict(self.files), controls, first.parent, self.memory)
 
 # %% ../../nbs/grid/12_task.ipynb #0f15fce4
 def on_this_node(staged: Staged) -> Staged:
@@ -164,3 +172,47 @@ class Task:
                 self._pool.store.add_failure(spec, f"It outlasted the task's time limit {STALLS} times. Raise time.")
                 del self._left[spec]
         return DelayedSubmission(Task(self.staged, list(self._left.values()), stalls % STALLS))
+
+# %% ../../nbs/grid/12_task.ipynb #c815ff12
+POLL = 0.1  # seconds between looks into the folder
+SILENCE = 300  # seconds without a pulse, after which the launcher is taken for dead
+
+
+@dataclass
+class Hand:
+    staged: Staged
+    mail: Path
+
+    def _take(self, name: str) -> Order | None:
+        for path in sorted(self.mail.glob("*.order")):
+            with suppress(FileNotFoundError):  # another task was first
+                spec, *seconds = json.loads(path.rename(path.with_suffix(f".taken_by_{name}")).read_bytes())
+                return Order(RunSpec.from_json(spec), *seconds)
+        return None
+
+    def _pulse(self) -> float:
+        with suppress(FileNotFoundError):
+            return (self.mail / "pulse").stat().st_mtime
+        return 0
+
+    def __call__(self) -> None:
+        staged, name = on_this_node(self.staged), JobEnvironment().job_id
+        print(f"{staged.workers} worker(s), device {staged.device}", flush=True)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped by Slurm."))
+        signal.signal(_WARNING, signal.SIG_IGN)
+        _start_trackers()
+        with closing(Pool(staged.workers, staged.threads, staged.load, Store(staged.folder), isolate=True)) as pool:
+            for call in pool.run([Call(id) for _ in range(staged.workers)]):
+                call.result()
+            for path in self.mail.glob(f"*.taken_by_{name}"):  # from before Slurm requeued this task
+                path.rename(path.with_suffix(".order"))
+            (self.mail / f"{name}.workers_{staged.workers}").touch()
+            pulse, heard = self._pulse(), time.monotonic()
+            while pulse and time.monotonic() < heard + SILENCE:
+                for order in pool.run(self._take(name) for _ in count()):
+                    taken = self.mail / f"{order.spec.key}.taken_by_{name}"
+                    with suppress(FileNotFoundError):  # the study is over
+                        taken.rename(taken.with_suffix(".ended"))
+                time.sleep(POLL)
+                if (latest := self._pulse()) != pulse:
+                    pulse, heard = latest, time.monotonic()

@@ -6,10 +6,9 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Job', 'attempt', 'Call', 'check_deadline', 'unclaimed_first', 'worker_device', 'WorkerDiedError', 'fork_workers',
-           'Pool']
+__all__ = ['Job', 'attempt', 'Call', 'check_deadline', 'worker_device', 'WorkerDiedError', 'fork_workers', 'Pool']
 
-# %% ../../nbs/grid/08_workers.ipynb #08410d5d
+# %% ../../nbs/grid/08_workers.ipynb #edd8dbf4
 import math
 import multiprocessing
 import os
@@ -33,34 +32,39 @@ from ..core.device import choose_device
 from ..core.errors import HetnbError, HetnbWarning
 from ..core.memory import OWN_PROCESS
 from ..core.plugins import describe_failure
+from .schedule import Order
 from .spec import RunSpec
 from .store import Store
 
 if TYPE_CHECKING:
     from hetnb.grid.inputs import Inputs
 
-# %% ../../nbs/grid/08_workers.ipynb #c6eacd73
-def attempt(spec: RunSpec, inputs: Inputs, store: Store, on_epoch: Callable[[], object] = lambda: None) -> None:
-    "Run `spec`, unless another launcher has by now, and store its record or its failure."
+# %% ../../nbs/grid/08_workers.ipynb #7776850d
+def attempt(order: Order, inputs: Inputs, store: Store, on_epoch: Callable[[], object] = lambda: None) -> None:
+    "Carry out `order`, unless another launcher has by now, and store the outcome."
     from hetnb.grid.inputs import run_spec
+    from hetnb.grid.trial import run_trial
     from hetnb.training.loop import DivergedError
 
-    if store.has_record(spec.key):
+    if store.has_record((spec := order.spec).key):
         return
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HetnbWarning)  # the launcher gave these when it prepared the features
-            _, record, arrays = run_spec(spec, inputs, on_epoch)
+            if spec.tuned_on:
+                run_trial(order, inputs, store, on_epoch)
+            else:
+                store.add_record(spec.key, *run_spec(spec, inputs, on_epoch)[1:])
     except DivergedError as error:
         store.add_failure(spec, str(error), diverged=True)
-    except HetnbError:
-        raise
+    except HetnbError as error:
+        if not spec.tuned_on:
+            raise
+        store.add_failure(spec, str(error))
     except Exception as error:
         store.add_failure(spec, describe_failure(error))
-    else:
-        store.add_record(spec.key, record, arrays)
 
-# %% ../../nbs/grid/08_workers.ipynb #e4c40b37
+# %% ../../nbs/grid/08_workers.ipynb #e1b1afe3
 class Call:
     "A job that computes `function(inputs, *args)`."
 
@@ -73,7 +77,11 @@ class Call:
         return self.future.result(timeout=0)
 
 
-Job = RunSpec | Call
+Job = Order | RunSpec | Call
+
+
+def _order(job: Order | RunSpec) -> Order:
+    return job if isinstance(job, Order) else Order(job)
 
 
 def check_deadline(deadline: float) -> None:
@@ -81,18 +89,7 @@ def check_deadline(deadline: float) -> None:
     if time.monotonic() >= deadline:
         raise OutOfTime
 
-# %% ../../nbs/grid/08_workers.ipynb #d0c78406
-def unclaimed_first(specs: Iterable[RunSpec], store: Store) -> Iterator[RunSpec]:
-    "The specs that no other launcher has claimed, and then the rest."
-    later = []
-    for spec in specs:
-        if store.claim(spec.key):
-            yield spec
-        else:
-            later.append(spec)
-    yield from later
-
-# %% ../../nbs/grid/08_workers.ipynb #94e132d2
+# %% ../../nbs/grid/08_workers.ipynb #dce080bf
 _inputs: list[Any] = []  # this worker's, once it has been sent them
 
 
@@ -130,10 +127,10 @@ def _work(job: Callable[..., Any], args: Any, load: Callable[[], Any] | None, sl
     return job(_inputs[0], *args)
 
 
-def _attempt_in(inputs: Inputs, spec: RunSpec, folder: Path) -> None:
-    attempt(spec, inputs, Store(folder))
+def _attempt_in(inputs: Inputs, order: Order, folder: Path) -> None:
+    attempt(order, inputs, Store(folder))
 
-# %% ../../nbs/grid/08_workers.ipynb #75fc1844
+# %% ../../nbs/grid/08_workers.ipynb #544b4b6b
 class WorkerDiedError(HetnbError):
     "The outcome of the job that a worker had when it died."
 
@@ -141,16 +138,16 @@ class WorkerDiedError(HetnbError):
 _forked: list[loky.ProcessPoolExecutor] = []  # started, and not yet given to a pool
 
 
-def fork_workers(count: int | None) -> None:
+def fork_workers(count: int | None, isolate: bool = False) -> None:
     """Import PyTorch once, and fork the workers (by default one per thread, up to 8), to spare each that import.
 
     A fork is safe only before OpenMP or CUDA has started, so this does nothing if PyTorch was imported earlier.
     """
-    if not OWN_PROCESS.is_set() or sys.platform != "linux" or "torch" in sys.modules or count == 1:
+    if not OWN_PROCESS.is_set() or sys.platform != "linux" or "torch" in sys.modules or (count == 1 and not isolate):
         return
     import torch._dynamo  # the first optimiser would import it
 
-    import hetnb.grid.inputs  # noqa: F401
+    import hetnb.grid.trial  # noqa: F401
 
     with warnings.catch_warnings(action="ignore"):  # loky prefers its own way of starting processes
         for _ in range(count or min(8, torch.get_num_threads())):
@@ -200,12 +197,12 @@ class _Workers:
         if executor := self.executors.pop(slot, None):
             executor.shutdown(kill_workers=True)
 
-# %% ../../nbs/grid/08_workers.ipynb #e3ac019b
+# %% ../../nbs/grid/08_workers.ipynb #2faf8e6c
 def _settle(job: Job, future: Future[Any], store: Store) -> None:
     if isinstance(job, Call):
         job.future = future
     elif isinstance(error := future.exception(), WorkerDiedError):
-        store.add_failure(job, str(error))
+        store.add_failure(_order(job).spec, str(error))
     else:
         future.result()
 
@@ -222,14 +219,15 @@ def _run_here(job: Job, load: Callable[[], Any], store: Store, deadline: float) 
         if isinstance(job, Call):
             future.set_result(job.function(load(), *job.args))
         else:
-            with tqdm(total=job.settings.epochs, desc="epochs", leave=False, delay=3, disable=None) as bar:
-                attempt(job, load(), store, partial(_tick, bar, deadline))
+            order = _order(job)
+            with tqdm(total=order.spec.settings.epochs, desc="epochs", leave=False, delay=3, disable=None) as bar:
+                attempt(order, load(), store, partial(_tick, bar, deadline))
             future.set_result(None)
     except (Exception, OutOfTime) as error:
         future.set_exception(error)
     return future
 
-# %% ../../nbs/grid/08_workers.ipynb #45e2542d
+# %% ../../nbs/grid/08_workers.ipynb #a4e93944
 class Pool:
     "`workers` processes that share `threads`, and write their runs to `store`."
 
@@ -244,7 +242,7 @@ class Pool:
             return _run_here(job, self._load_here, self.store, deadline)
         if isinstance(job, Call):
             return self._processes.submit(slot, job.function, *job.args)
-        return self._processes.submit(slot, _attempt_in, job, self.store.folder)
+        return self._processes.submit(slot, _attempt_in, _order(job), self.store.folder)
 
     def run(self, jobs: Iterable[Job | None], deadline: float = math.inf) -> Iterator[Any]:
         "Do `jobs`, and yield each when it ends. `deadline` is a value of `time.monotonic()`."

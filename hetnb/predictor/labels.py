@@ -21,9 +21,9 @@ def _labelling(graph: Graph) -> str:
     return digest(sorted(zip(graph.node_ids, graph.labels.tolist(), strict=True)))
 
 
-def remember(graph: Graph, split: int) -> dict[str, Any]:
-    "JSON with the training labels by id."
-    ids, train = np.array(graph.node_ids, dtype=object), graph.splits.nodes(split)[0]
+def remember(graph: Graph, splits: list[int]) -> dict[str, Any]:
+    "JSON with the labels, by id, of the nodes that any of `splits` trains on."
+    ids, train = np.array(graph.node_ids, dtype=object), graph.splits.train[splits].any(axis=0)
     edges = ids[graph.edges[:: max(1, graph.num_edges // 500)]].tolist()
     labels = {"ids": ids[train].tolist(), "labels": graph.labels[train].tolist()}
     return labels | {"nodes": graph.num_nodes, "edges": edges, "of": _labelling(graph)}

@@ -17,15 +17,16 @@ from typing import Any
 
 from ..core.errors import HetnbError
 from ..core.files import check_format, digest, write_text
-from .member import Member, load_member, save_member
+from .member import Member, load_members, save_members
 
 # %% ../../nbs/predictor/03_storage.ipynb #0a7a6d51
-FORMAT, INDEX = 1, "predictor.json"
+FORMAT, INDEX = 2, "predictor.json"
 
 
 def _member_folders(folder: Path) -> set[str]:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        names = [member["folder"] for member in json.loads((folder / INDEX).read_bytes())["members"]]
+        members = json.loads((folder / INDEX).read_bytes())["members"]
+        names = [member[part] for member in members for part in ("folder", "encoder") if part in member]
         return {name for name in names if re.fullmatch(r"[0-9a-f]{16}", name)}
     return set()
 
@@ -36,7 +37,7 @@ def write_predictor(folder: Path, members: Sequence[Member], about: dict[str, An
         raise HetnbError(f"{member.why_not_portable} So it is not saved. Fit another.")
     earlier = _member_folders(folder)
     try:
-        content = {"about": about, "members": [save_member(member, folder) for member in members], "state": state}
+        content = {"about": about, "members": save_members(members, folder), "state": state}
     except OSError as error:
         raise HetnbError(f"Cannot write {folder}: {error.strerror}. Choose a writable folder.") from error
     head = {"format": FORMAT, "hetnb": metadata.version("hetnb"), "checksum": digest(content)}
@@ -54,6 +55,17 @@ def remove_predictor(folder: Path) -> None:
         folder.rmdir()
 
 # %% ../../nbs/predictor/03_storage.ipynb #6daeaa24
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    "It had one fold, whose members weighed the same, and each member's encoder lay in its folder."
+    members, state = content["members"], dict(content["state"])
+    stack = [1 / len(members)] * len(members), [(1, 0)] * len(members), state.pop("cut")
+    return {
+        "about": content["about"] | {"splits": [content["about"]["split"]]},
+        "members": [member | {"encoder": member["folder"]} for member in members],
+        "state": state | {"folds": [(stack, state.pop("calibration"))], "measured": None},
+    }
+
+
 def read_predictor(folder: Path, model: Any, features: Any) -> tuple[list[Member], dict[str, Any], dict[str, Any]]:
     "The members, `about` and `state` of the predictor in `folder`, or in a study's `model/` under it."
     folder = next((each for each in (folder, folder / "model") if (each / INDEX).exists()), folder)
@@ -73,6 +85,6 @@ def read_predictor(folder: Path, model: Any, features: Any) -> tuple[list[Member
         raise HetnbError(
             f"{path} is cut short, changed, or not a predictor of hetnb's ({error}). Copy it again."
         ) from error
-    classes = len(content["state"]["class_names"])
-    members = [load_member(folder, member, classes, model, features) for member in content["members"]]
+    content = _from_format_1(content) if stored["format"] == 1 else content
+    members = load_members(folder, content["members"], len(content["state"]["class_names"]), model, features)
     return members, content["about"], content["state"]

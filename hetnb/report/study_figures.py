@@ -23,7 +23,7 @@ from ..stats.experiments import METRIC_NAMES, Experiment
 # %% ../../nbs/report/08_study_figures.ipynb #c37b4d98
 WITH_GRAPH, WITHOUT = COLOURS[0], COLOURS[2]
 _RIVALS = {
-    "no_graph": "best model\nwithout the graph",
+    "no_graph": "the best\nwithout the graph",
     "rewired": "itself, on\nrandom edges",
     "chain": "itself, on the\nchain of words",
 }
@@ -55,8 +55,8 @@ def gain_figure(result: Mapping[str, Any]) -> Figure:
 
 # %% ../../nbs/report/08_study_figures.ipynb #c977c911
 @styled()
-def models_figure(one: Experiment) -> Figure:
-    "Every model's test score, best first."
+def models_figure(one: Experiment, result: Mapping[str, Any]) -> Figure:
+    "Every finalist's test score, best first, against that of the predictor which the verdict recommends."
     scores = 100 * one.scores[list(model_cells(one).values())]
     scores = scores[scores.mean().sort_values(ascending=False).index]
     names = [f"{model}, {features}" if len(one.features) > 1 else model for features, model in scores]
@@ -69,8 +69,10 @@ def models_figure(one: Experiment) -> Figure:
     ]:
         part = scores.loc[:, chosen]
         axes.errorbar(part.mean(), np.flatnonzero(chosen), xerr=part.std(), fmt=marker, color=colour, ms=4, label=label)
+    if result["score"]["mean"] is not None:
+        axes.axvline(100 * result["score"]["mean"], color="black", lw=0.8, ls="--", label="recommended")
     axes.set_xlabel(f"test {METRIC_NAMES[one.metric]} (%)")
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
     return figure
 
 # %% ../../nbs/report/08_study_figures.ipynb #f40a1d93

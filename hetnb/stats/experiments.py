@@ -96,10 +96,12 @@ class Experiment:
 
     @cached_property
     def tuning_splits(self) -> list[int]:
-        "The splits on which a search chose the settings for other splits too."
-        if self.runs.preset.iloc[0] == "study" or "tune_on=each" in self.variant:
+        "The splits on which a search chose settings while it saw other splits' test nodes."
+        if self.runs.tuned_on.iloc[0] in ("each", "tuning set") or "tune_on=each" in self.variant:
             return []
         tuned = set(self.runs.split[self.runs.tuned_here])
+        if tuned and self.runs.tuned_on.iloc[0] == "first":
+            tuned = {min(tuned)}  # a finalist that was overtaken leaves tuning rows on other splits too
         if not tuned and self.runs.preset.iloc[0] in ("search", "fair"):
             tuned = {0} & set(self.scores.index)  # the tuning rows were left out of the table
         return sorted(tuned) if len(tuned) < len(self.scores) else []

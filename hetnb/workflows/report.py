@@ -20,7 +20,7 @@ from ..core.run_table import as_runs
 from ..grid.store import Predictions, Store, read_runs
 from ..papers.maji.exhibits import amend_overview, amend_section, reproduces
 from ..papers.maji.published import MODEL_ORDER, against_published_of, label_stand_ins, paper_dataset
-from ..report.findings import about_verdict, say
+from ..report.findings import say
 from ..report.leaderboard import leaderboard
 from ..report.page import Section, words, write_page
 from ..report.report import experiment_section, overview
@@ -75,17 +75,13 @@ def render_report(
     metric: str | None = None,
     title: str | None = None,
     predictions: Predictions | None = None,
-    verdict: Mapping[str, Any] | None = None,  # to open the page
-    sections: Mapping[str, Any] | None = None,  # to follow it: a table or sentences each
+    sections: Mapping[str, Any] | None = None,  # to open the page: a table or sentences each
 ) -> Path:
     "`write_report`, for a table of runs."
     folder, page = Path(folder).expanduser(), []
-    if verdict:
-        headline, *said = about_verdict(verdict)
-        page.append(Section("Verdict", said, headline=headline))
     for name, given in (sections or {}).items():
         page.append(Section(name, [], {name: given}) if isinstance(given, pd.DataFrame) else Section(name, given))
-    page += report_sections(runs, folder, metric or (verdict or {}).get("metric"), predictions)
+    page += report_sections(runs, folder, metric, predictions)
     datasets = list(as_runs(runs).dataset.unique())
     subject = datasets[0] if len(datasets) == 1 else f"{len(datasets)} graphs"
     return write_page(title or f"Features and models on {subject or 'one graph'}", page, folder)

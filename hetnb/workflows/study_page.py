@@ -23,22 +23,10 @@ from ..homophily.measure import measure
 from ..report import study_figures as figures
 from ..report.findings import say
 from ..report.page import Section, words, write_page
-from ..stats.duels import graph_duels
 from ..stats.experiments import Experiment
-from ..stats.verdict import study_experiments
 from .report import report_sections
 
 # %% ../../nbs/workflows/03_study_page.ipynb #3abf1d66
-def _hits(base: Experiment, store: Store) -> pd.DataFrame:
-    keys, parts = base.runs.groupby(["split", "features", "model"]).key.first(), []
-    for split, *cells in graph_duels(base).itertuples():
-        ours, theirs = (store.arrays(keys[split, *cell]) for cell in cells)
-        if ours and theirs:
-            right = {"ours": ours["guess"] == ours["truth"], "theirs": theirs["guess"] == theirs["truth"]}
-            parts.append(pd.DataFrame({"node": ours["test_nodes"]} | right))
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
-
-
 def degree_groups(degrees: np.ndarray) -> pd.Categorical:
     "Ranges of degrees, in order."
     starts = np.unique(np.quantile(degrees, [0, 0.2, 0.4, 0.6, 0.8], method="lower"))
@@ -55,11 +43,11 @@ def local_homophily(graph: Graph) -> np.ndarray:
     return agreeing / np.where(all_ > 0, all_, np.nan)
 
 
-def _where_it_helps(graph: Graph, base: Experiment, store: Store) -> Section:
+def _where_it_helps(graph: Graph, hits: pd.DataFrame) -> Section:
     degree = 2 * graph.num_edges / graph.num_nodes
     said = say("homophily", *label_homophily(graph.edges, graph.labels), degree, template="verdict.txt")
     section = Section("Where the graph helps", said)
-    if len(hits := _hits(base, store)):
+    if len(hits):
         degrees, shares = (
             pd.Series(degree_groups(graph.degrees[hits.node])),
             pd.Series(local_homophily(graph)[hits.node]),
@@ -85,7 +73,7 @@ def class_table(truth: pd.Series, guess: pd.Series) -> pd.DataFrame:
 
 def _winner(result: Mapping[str, Any], predictions: pd.DataFrame) -> list[Section]:
     test, metric = predictions[predictions.part == "test"], SCORES[result["metric"]]
-    said = [f"This is {result['best']['model']} on the test nodes of one split."]
+    said = ["This is the recommended model on the test nodes, each scored by a fold that did not train on it."]
     if (baseline := result["majority"].get(result["metric"])) is not None:
         said[0] += f" Always guessing the commonest class would give a {metric.title} of {100 * baseline:.1f}."
     shown = {
@@ -98,14 +86,23 @@ def _winner(result: Mapping[str, Any], predictions: pd.DataFrame) -> list[Sectio
     if result["predictor"]:
         relied["reliability"] = figures.reliability_figure(result["predictor"]["calibration"])
     said += say("saved", result, template="verdict.txt")
-    return [Section("The winner", said, shown), Section("What it relies on", [], relied)]
+    of_lead = [f"The columns are those of {result['best']['model']}, which has most weight in the stack."]
+    stacked = len(result["members"]) > 1 and bool(result["importance"])
+    return [Section("The winner", said, shown), Section("What it relies on", of_lead * stacked, relied)]
 
 # %% ../../nbs/workflows/03_study_page.ipynb #319f70a0
 def write_study_page(
-    folder: Path, graph: Graph, x: Matrix, runs: pd.DataFrame, result: Mapping[str, Any], predictions: pd.DataFrame
+    folder: Path,
+    graph: Graph,
+    x: Matrix,  # the winner's features
+    runs: pd.DataFrame,
+    base: Experiment,  # the finalists' runs
+    result: Mapping[str, Any],  # the verdict
+    predictions: pd.DataFrame,
+    hits: pd.DataFrame,  # which test nodes each side got right
 ) -> Path:
-    "`x` is the winner's features, `result` the verdict, and `predictions` the winner's."
-    store, base, metric = Store(runs.attrs["results"]), study_experiments(runs)[0], SCORES[result["metric"]]
+    "Write `index.html`, with its tables and figures."
+    store, metric = Store(runs.attrs["results"]), SCORES[result["metric"]]
     (headline, *answer), evidence, search, details = (
         say(macro, result, template="verdict.txt") for macro in ("answer", "evidence", "search", "details")
     )
@@ -129,10 +126,10 @@ def write_study_page(
         replace(how_to_read, title="Terms", sentences=words()["terms"] + how_to_read.sentences),
     ]
     page = [
-        Section("", answer, first | {"models": figures.models_figure(base)}, headline=headline),
+        Section("", answer, first | {"models": figures.models_figure(base, result)}, headline=headline),
         Section("How sure is that?", evidence + search),
         *_winner(result, predictions),
-        _where_it_helps(graph, base, store),
+        _where_it_helps(graph, hits),
         *(replace(section, folded=True) for section in folded),
     ]
     return write_page(f"Does the graph help on {graph.name}?", page, folder, "study.html")

@@ -27,7 +27,7 @@ from ...data.synthetic import csbm3h
 from ...embeddings.encode import feature_label, feature_matrix, recipe
 from ...grid.options import read_launch
 from ...grid.plan import make_plan
-from ...grid.runner import collect, execute
+from ...grid.runner import collect, run_plan
 from ...grid.store import Store
 from ...grid.workers import Call, Pool
 from ...homophily.measure import find_metrics, measure, metric_names, structural_by_class
@@ -99,7 +99,7 @@ def _train(part: Part, graph: Graph, features: str, models: Iterable[str], split
             if (older / file).exists() and not store.has_record(spec.key):
                 with atomic_write(store.folder / file) as copy:
                     copy.write((older / file).read_bytes())
-    execute(plan, inputs, store, 1)
+    run_plan(plan, inputs, store, 1)
     collect(plan, inputs, store)  # warns of failed runs
 
 
