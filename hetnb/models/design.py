@@ -19,6 +19,7 @@ from ..core.graph import dense
 from .aggregates import Neighbours, label_shares, neighbours_of
 from .problem import Problem, Raw, Stage
 from .reduction import Projection, find_blocks, fit_projection, most_telling, sample
+from .structure import clustering, log_pagerank
 
 # %% ../../nbs/models/32_design.ipynb #0a4f6c62
 MAX_LEVELS = 64  # of all categories together, the commonest are aggregated
@@ -64,6 +65,7 @@ class Design:
     classes: int
     uses_graph: bool = False
     directed: bool = False
+    structure: bool = False
 
     def parts(self, problem: Problem, known: np.ndarray) -> list[Part]:
         "The rows of all the nodes of `problem`. Labels come from `known` alone."
@@ -79,10 +81,20 @@ class Design:
             parts += _remembered(problem, ("aggregates", side), (key, self.directed), partial(list, made))
             shares = label_shares(around, known, self.classes)
             parts.append(Part(shares, ["neighbours' labels"] * shares.shape[1]))
+        if self.structure:
+            parts.append(_remembered(problem, "structure", self.directed, lambda: _structure(problem, self.directed)))
         return parts
 
 
+def _structure(problem: Problem, directed: bool) -> Part:
+    ranks = [log_pagerank(around) for around in neighbours_of(problem, directed)]
+    columns = np.column_stack([*ranks, clustering(neighbours_of(problem, False)[0])])
+    return Part(columns, ["PageRank in the graph"] * len(ranks) + ["clustering in the graph"])
+
+
 def _base(raw: Raw, narrow: np.ndarray, projections: list[Projection]) -> np.ndarray:
+    if len(narrow) == raw.x.shape[1]:
+        return dense(raw.x).astype(np.float32, copy=False)  # a large table is not copied
     return np.hstack([dense(raw.x[:, narrow]), *(project(raw.x) for project in projections)], dtype=np.float32)
 
 # %% ../../nbs/models/32_design.ipynb #1e1e94af
@@ -125,9 +137,10 @@ def _unlabelled_design(problem: Problem, components: int) -> Design:
     return Design(names, narrow, projections, categorical, graded, common, narrow[:0], *sizes)
 
 
-def fit_design(train: Stage, components: int, uses_graph: bool, directed: bool) -> Design:
+def fit_design(train: Stage, components: int, uses_graph: bool, directed: bool, structure: bool = False) -> Design:
     "The design for one split. A wide block keeps `components` directions, and as many of its columns."
     problem = train.problem
     design = _remembered(problem, "design", components, lambda: _unlabelled_design(problem, components))
     telling = [most_telling(problem.raw.x, train.rows, train.labels, each, components) for each in design.projections]
-    return replace(design, telling=np.concatenate([design.telling, *telling]), uses_graph=uses_graph, directed=directed)
+    design = replace(design, telling=np.concatenate([design.telling, *telling]))
+    return replace(design, uses_graph=uses_graph, directed=directed, structure=structure and uses_graph)

@@ -23,7 +23,7 @@ from .settings import Settings
 from .spec import MODELS, Count, ModelSpec, Positive, Rate
 
 # %% ../../nbs/models/11_registry.ipynb #998d44ab
-from . import propagation, trees  # noqa: F401
+from . import linear, propagation, smoothing, trees  # noqa: F401
 
 # %% ../../nbs/models/11_registry.ipynb #940bd7d2
 _SHARED = {"layers": Count, "hidden": Count, "heads": Count, "lr": Positive, "dropout": Rate, "weight_decay": Rate}

@@ -47,6 +47,9 @@ def boosting(
     stop_after: Count = 50,  # rounds without progress on validation
     components: Annotated[int, Field(ge=1, le=1024)] = 32,  # that a wide block keeps
     rows: Annotated[int, Field(ge=2)] | None = None,  # to learn from, and a third as many to stop on; by default all
+    tree_share: Share = 1.0,  # of the columns, that each tree sees. Time falls with it
+    bins: Annotated[int, Field(ge=4, le=255)] = 63,  # of each column that is not the user's own
+    structure: bool = False,  # with the graph: add PageRank and the clustering coefficient
 ) -> dict[str, Any]:
     "The options, under LightGBM's names where it has them."
     return {
@@ -54,6 +57,7 @@ def boosting(
         "num_leaves": leaves,
         "min_data_in_leaf": leaf_size,
         "feature_fraction_bynode": column_share,
+        "feature_fraction": tree_share,
         "bagging_fraction": row_share,
         "lambda_l2": l2,
         "extra_trees": random_cuts,
@@ -61,10 +65,14 @@ def boosting(
         "stop_after": stop_after,
         "components": components,
         "rows": rows,
+        "bins": bins,
+        "structure": structure,
     }
 
 # %% ../../nbs/models/33_trees.ipynb #f44924b5
 def _parameters(options: dict[str, Any], design: Design, width: int, rows: int, seed: int) -> dict[str, Any]:
+    options = dict(options)
+    bins = options.pop("bins")
     small, exact = max(1, min(options["min_data_in_leaf"], rows // 20)), len(design.narrow)
     objective = (
         {"objective": "multiclass", "num_class": design.classes} if design.classes > 2 else {"objective": "binary"}
@@ -80,7 +88,7 @@ def _parameters(options: dict[str, Any], design: Design, width: int, rows: int, 
             "bagging_fraction": min(1, max(options["bagging_fraction"], 2 / rows)),  # LightGBM fails on an empty draw
             "bagging_freq": 1,
             "max_delta_step": 10,  # a class of one node has almost no curvature
-            "max_bin_by_feature": [255] * exact + [63] * (width - exact),
+            "max_bin_by_feature": [255] * exact + [bins] * (width - exact),
             "metric": "None",
             "seed": seed % 2**31,
             "deterministic": True,
@@ -133,6 +141,7 @@ class FittedTrees(Fitted):
         for at, projection in enumerate(self.design.projections):
             arrays |= {f"{name}.{at}": array for name, array in projection._asdict().items()}
         about = {name: getattr(self.design, name) for name in _PLAIN}
+        about |= {"structure": True} if self.design.structure else {}  # a file that does not say has none
         metadata = {"design": json.dumps(about), "digest": _seal(self.text, about, arrays)}
         (folder / "trees.txt").write_bytes(self.text.encode())
         (folder / "design.safetensors").write_bytes(safetensors.numpy.save(arrays, metadata))
@@ -200,7 +209,7 @@ class Trees(Learner):
         rounds, patience, components = (options.pop(name) for name in ("rounds", "stop_after", "components"))
         if most := options.pop("rows"):
             train, val = _some(train, most, seed), _some(val, 1 + most // 3, seed)
-        design = fit_design(train, components, self.spec.uses_graph, settings.directed)
+        design = fit_design(train, components, self.spec.uses_graph, settings.directed, options.pop("structure"))
         tick()
         parts = design.parts(train.problem, train.known)
         val_parts = parts if val.problem is train.problem else design.parts(val.problem, val.known)
@@ -228,7 +237,8 @@ class Trees(Learner):
         directions, sides = len(blocks) * options["components"], self.spec.uses_graph * (1 + settings.directed)
         base = raw.x.shape[1] - sum(blocks) + directions
         around = 4 * base + 2 * MAX_LEVELS * bool(raw.categorical.any()) + 2 * graph.num_classes + 3
-        width = base + directions + sides * around
+        structure = options["structure"] and self.spec.uses_graph
+        width = base + directions + sides * around + structure * (sides + 1)
         return {
             "features": 8 * raw.x.size
             + 24 * min(nodes, SAMPLE) * max(blocks, default=0) * isinstance(raw.x, np.ndarray),
@@ -237,7 +247,7 @@ class Trees(Learner):
             * width,  # all rows, a copy of those in use, and their bins
             "classes": (40 + 24 * sides) * nodes * graph.num_classes,
             "histograms": 16 * 255 * width * min(options["num_leaves"], nodes),
-            "edges": 64 * len(graph.arcs) * self.spec.uses_graph,
+            "edges": 64 * len(graph.arcs) * (self.spec.uses_graph + (structure and settings.directed)),
         }
 
 # %% ../../nbs/models/33_trees.ipynb #dc94273c
