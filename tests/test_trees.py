@@ -16,6 +16,7 @@ from hetnb.models.design import fit_design, take
 from hetnb.models.problem import Problem, Raw, Stage
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
+from hetnb.models.structure import clustering, log_pagerank
 from hetnb.training.train import learner_of, train
 
 LEARNERS = ["trees", "trees_graph", "label_propagation"]
@@ -249,6 +250,52 @@ def test_shuffling_names_each_group_once_and_the_most_used_first():
         shuffled = list(train(model, problem, quick(model), 0).fitted.shuffled(problem, problem.known(0), []))
         assert sorted(name for name, _ in shuffled) == sorted(groups)
     assert shuffled[0][0] == "plan" and accuracy(problem, shuffled[0][1]) < 0.6 < accuracy(problem, shuffled[-1][1])
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_pagerank_solves_its_equation(directed):
+    problem = shop(40)
+    problem = replace(problem, graph=problem.graph.with_arcs(problem.graph.arcs[::3]))  # with dead ends
+    for around in neighbours_of(problem, directed):
+        a = around.adjacency.toarray()
+        walk = np.where(a.any(axis=0), a / np.maximum(a.sum(axis=0), 1), 1 / 40)
+        expected = np.linalg.solve(np.eye(40) - 0.85 * walk, np.full(40, 0.15))
+        np.testing.assert_allclose(np.exp(log_pagerank(around)), expected, rtol=0.01)
+
+
+def test_clustering_is_exact_at_low_degrees_and_close_at_hubs():
+    rng = np.random.default_rng(0)
+    reach = rng.random(300) ** 3
+    graph = make_graph(np.argwhere(rng.random((300, 300)) < reach * reach[:, None]), np.arange(300) % 2)
+    (around,) = neighbours_of(Problem(graph, np.ones((300, 1), np.float32)), False)
+    a, degree = around.adjacency.toarray(), around.degree
+    exact, found = np.diag(a @ a @ a) / np.where(degree > 1, degree * (degree - 1), np.nan), clustering(around)
+    np.testing.assert_allclose(found[degree <= 16], exact[degree <= 16], rtol=1e-6)
+    assert degree.max() > 80 and np.abs(found - exact)[degree > 16].mean() < 0.04
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_structure_tells_triangles_from_hexagons_and_is_saved(directed, tmp_path):
+    triangles = [(node, node - node % 3 + (node + 1) % 3) for node in range(60)]
+    hexagons = [(node, node - node % 6 + (node + 1) % 6) for node in range(60, 120)]
+    problem = Problem(make_graph(triangles + hexagons, np.arange(120) // 60), np.ones((120, 1), np.float32))
+    settings = Settings(directed=directed, options=(("structure", True),))
+    trained = train("trees_graph", problem, settings, 0)
+    trained.fitted.save(tmp_path)
+    loaded = learner_of(find_model("trees_graph")).load(tmp_path, settings, 1, 2)
+    assert np.array_equal(loaded.logits(replace(problem), problem.known(0)), trained.logits)
+    parts = loaded.design.parts(problem, problem.known(0))
+    assert parts[-1].x[:, -1].tolist() == [1] * 60 + [0] * 60 and accuracy(problem, trained.logits) == 1
+    assert not train("trees", problem, settings, 0).fitted.design.structure
+
+
+def test_options_that_are_not_searched_stay_out_of_a_runs_values():
+    assert not {"structure", "bins", "tree_share"} & set(find_model("trees_graph").values(Settings()))
+
+
+def test_fewer_bins_and_columns_still_learn():
+    settings = Settings(options=(("bins", 15), ("rounds", 30), ("tree_share", 0.3)))
+    assert accuracy(shop(), train("trees_graph", shop(), settings, 0).logits) > 0.9
 
 
 def test_propagation_learns_that_neighbours_disagree():

@@ -69,7 +69,9 @@ class Roster:
         ends = np.sort(ends[(ends >= 0).all(axis=1)], axis=1)
         if not len(ends):
             return not all(self.ids[at].isdigit() for at in np.flatnonzero(places >= 0))
-        return bool(np.isin(ends @ [graph.num_nodes, 1], graph.edges @ [graph.num_nodes, 1]).mean() >= 1 / 3)
+        remembered, present = ends @ [graph.num_nodes, 1], graph.edges @ [graph.num_nodes, 1]  # the latter are sorted
+        found = np.searchsorted(present, remembered, "right") > np.searchsorted(present, remembered)
+        return bool(found.mean() >= 1 / 3)
 
     def indicators(self, graph: Graph) -> sp.csr_array | None:
         "(nodes, weighted): which node of `graph` each weight belongs to. None, with a warning, on a strange graph."
@@ -78,8 +80,11 @@ class Roster:
         else:
             places = pd.Index(graph.node_ids, dtype=object).get_indexer(pd.Index(self.ids, dtype=object))
         if len(self.weighted) and not self._recognises(graph, places):
-            shared = "ids with the training graph but not its edges" if (places >= 0).any() else "no id with it"
-            warn(f"This model has weights for the nodes it trained on. {graph.name} shares {shared}, so none is used.")
+            if (places >= 0).any():
+                why = "shares ids with the training graph but not its edges"
+            else:
+                why = "shares no id with the training graph"
+            warn(f"{graph.name} {why}, so this model's weights for single nodes are left out.")
             return None
         (columns,) = np.nonzero((rows := places[self.weighted]) >= 0)
         ones, shape = np.ones(len(columns), np.float32), (graph.num_nodes, len(self.weighted))
