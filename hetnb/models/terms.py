@@ -143,8 +143,9 @@ class Recipe:
                 for hops in range(1, self.hops + 1):
                     yield Term(f"hop {hops}.{side}", "hops", [*[hop] * hops, x])
         if self.roster and (indicators := self.roster.indicators(problem.graph)) is not None:
+            weighted = sp.eye_array(indicators.shape[1], dtype=np.float32, format="csr")  # one feature for each
             for side, links in enumerate(hop_matrices(problem, self.directed, "unit")):
-                yield Term(f"links.{side}", "links", [links, indicators])
+                yield Term(f"links.{side}", "links", [links @ indicators, weighted])
 
     def _counts(self, problem: Problem, size: np.ndarray) -> Iterator[Term]:
         yield Term("size", "counts", [np.log1p(size)[:, None]])
