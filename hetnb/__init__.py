@@ -7,9 +7,11 @@ __all__ = ['GAResearchDataset', 'Graph', 'HetnbError', 'HetnbWarning', 'best_cel
            'interactions', 'load', 'measure', 'paired_tests', 'rank_stability', 'read_runs', 'run_grid', 'run_study',
            'save_npz', 'structural_by_class', 'summarise', 'write_report', 'Predictor', 'fit', 'load_predictor']
 
-# %% ../nbs/api.ipynb #9343f9d8
+# %% ../nbs/api.ipynb #507db087
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
+
+from .core.memory import limit_kernel_caches
 
 # %% ../nbs/api.ipynb #410cf1cc
 if TYPE_CHECKING:
@@ -70,3 +72,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*_HOMES, "__version__"]
+
+# %% ../nbs/api.ipynb #40f36a9a
+limit_kernel_caches()  # before anything can run PyTorch
