@@ -40,25 +40,49 @@ def match_parameters(model: ModelSpec, settings: Settings, target: int, inputs: 
     return replace(settings, hidden=min(above - 1, above, key=lambda hidden: abs(excess(hidden))))
 
 # %% ../../nbs/grid/06_controls.ipynb #b84eae0d
+def _codes(pairs: np.ndarray, nodes: int) -> np.ndarray:
+    "One number for each pair, whichever way round it is."
+    codes = np.minimum(*pairs.T)
+    codes *= nodes
+    codes += np.maximum(*pairs.T)
+    return codes
+
+
+def _distinct_edges(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+    "One arc of each edge, and whether the edge also has the opposite one."
+    _, first, copies = np.unique(_codes(graph.arcs, graph.num_nodes), return_index=True, return_counts=True)
+    return graph.arcs[first], copies == 2
+
+
+def _would_repeat(proposed: np.ndarray, edges: np.ndarray, nodes: int) -> np.ndarray:
+    "Which of the `proposed` edges exist already, or are proposed twice."
+    both = np.concatenate([_codes(proposed, nodes), _codes(edges, nodes)])
+    both.sort()
+    repeated = both[1:][both[1:] == both[:-1]]
+    del both  # the largest array of all
+    return pd.Index(_codes(proposed, nodes), copy=False).isin(repeated)
+
+
+def _swap(edges: np.ndarray, nodes: int, rng: np.random.Generator) -> None:
+    "Pair the edges at random, and swap the targets of each pair, unless that makes a loop or a repeat."
+    half = len(edges) // 2
+    chosen = rng.permutation(len(edges))[: 2 * half]  # chosen[i] swaps with chosen[i + half]
+    proposed = edges[chosen]
+    proposed[:, 1] = np.roll(proposed[:, 1], half)
+    fine = ~_would_repeat(proposed, edges, nodes) & (proposed[:, 0] != proposed[:, 1])
+    fine &= np.roll(fine, half)
+    edges[chosen[fine], 1] = proposed[fine, 1]
+
+
 def rewired(graph: Graph, rounds: int = 30, seed: int = 0) -> Graph:
     "`graph` after `rounds` attempts to swap each edge."
-    rng, nodes = np.random.default_rng(seed), graph.num_nodes
-
-    def codes(pairs: np.ndarray) -> np.ndarray:
-        return pairs.min(axis=1) * nodes + pairs.max(axis=1)
-
-    _, first, copies = np.unique(codes(graph.arcs), return_index=True, return_counts=True)
-    edges, mutual, half = graph.arcs[first], copies == 2, len(first) // 2
+    rng, (edges, mutual) = np.random.default_rng(seed), _distinct_edges(graph)
     for _ in range(rounds):
         turned = mutual & (rng.random(len(edges)) < 0.5)
         edges[turned] = edges[turned, ::-1]
-        chosen = rng.permutation(len(edges))[: 2 * half]  # chosen[i] swaps with chosen[i + half]
-        proposed = np.column_stack([edges[chosen, 0], np.roll(edges[chosen, 1], half)])
-        both = np.sort(np.concatenate([new := codes(proposed), codes(edges)]))
-        fine = ~pd.Index(new).isin(both[1:][both[1:] == both[:-1]]) & (proposed[:, 0] != proposed[:, 1])
-        fine &= np.roll(fine, half)
-        edges[chosen[fine]] = proposed[fine]
-    return graph.with_arcs(np.vstack([edges, edges[mutual, ::-1]]))
+        _swap(edges, graph.num_nodes, rng)
+    edges = np.vstack([edges, edges[mutual, ::-1]])
+    return graph.with_arcs(edges)
 
 
 def chain(graph: Graph) -> Graph:
