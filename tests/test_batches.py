@@ -1,8 +1,12 @@
 """Training on sampled neighbourhoods, and prediction in chunks."""
 
 import gc
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -21,7 +25,7 @@ from hetnb.models.problem import Problem
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
 from hetnb.models.spec import MODELS
-from hetnb.training import chunks
+from hetnb.training import batches, chunks
 from hetnb.training.batches import BatchTrainer, Reach, chunked_logits, reach_of
 from hetnb.training.gradient import GradientDescent
 from hetnb.training.hardware import total_memory
@@ -76,6 +80,57 @@ def test_a_relu_does_not_hide_that_a_model_reads_degrees(model, degrees):
     assert reach_of(spec.make(12, 3, SETTINGS), spec, problem_of()) == Reach(3, degrees)
 
 
+@pytest.mark.parametrize(("model", "paths"), [("mlp", 0), ("gcn", 1), (GCN, 3)])
+def test_a_run_finds_its_reach_once(model, paths, monkeypatch):
+    spec = find_model(model)
+    monkeypatch.setattr(batches, "path_like", probe := Mock(wraps=batches.path_like))
+    trainer = BatchTrainer(spec.make(12, 3, SETTINGS), problem_of().stages(0), replace(SETTINGS, batch_size=300), spec)
+    for _ in range(3):
+        trainer.epoch()
+    assert probe.call_count == paths  # one for the hops, and two for the degrees of a user's model
+
+
+def test_weights_that_start_at_zero_do_not_hide_that_a_model_reads_degrees():
+    spec = find_model(Spreading)
+    network = spec.make(12, 3, SETTINGS)
+    for parameter in network.parameters():
+        torch.nn.init.zeros_(parameter)
+    trainer = BatchTrainer(network, problem_of().stages(0), replace(SETTINGS, batch_size=300), spec)
+    trainer.epoch()
+    assert trainer.reach == Reach(4, degrees=True)
+
+
+def test_sums_kept_in_bfloat16_are_rounded_only_once():
+    exact, short, rows = problem_of(), problem_of(precision="bfloat16"), np.arange(0, 900, 7)
+    for hops in (1, 3):
+        wanted, found = (chunks.Rows(each, rows).powers(each.rows(rows), hops) for each in (exact, short))
+        assert torch.equal(torch.stack(wanted).bfloat16(), torch.stack(found))
+    assert [power.dtype for power in short.cache["powers"]] == [torch.bfloat16] * 6
+
+
+GROWTH = """
+import psutil, torch  # before hetnb, as in a notebook
+import hetnb
+from hetnb.models.problem import Problem
+from hetnb.models.settings import Settings
+from hetnb.training.hardware import choose_precision
+from hetnb.training.train import train
+
+torch.set_num_threads(1)
+graph = hetnb.csbm3h(0.5, 1, 0, nodes=6000, width=32)
+problem = Problem(graph, graph.features, precision=choose_precision("auto", torch.device("cpu")))
+for seed, size in enumerate([256, 64, 96, 128]):
+    train("gat_sep", problem, Settings(layers=2, hidden=16, epochs=1, batch_size=size, fanout="5x5"), 0, seed)
+    print(psutil.Process().memory_info().rss)
+"""
+
+
+def test_a_process_does_not_grow_with_the_shapes_of_its_batches():
+    fresh = {name: value for name, value in os.environ.items() if not name.endswith("CACHE_CAPACITY")}
+    first, *_, last = map(int, subprocess.check_output([sys.executable, "-c", GROWTH], env=fresh).split())
+    assert last - first < 50 * 2**20
+
+
 @pytest.mark.parametrize("model", [*OURS, GraphSAGE, GAT])
 @pytest.mark.parametrize("form", [{}, {"directed": True, "sparse": True}])
 def test_a_sample_of_all_neighbours_gives_the_full_batch_gradients(model, form):
@@ -110,10 +165,10 @@ def test_batches_learn_repeat_and_resume(graph, tmp_path):
         models = ["mlp", "sage", "gcn_sep", "fsgnn", GraphSAGE, "trees"]
         return hetnb.run_grid(graph, "native", models, splits=1, results=tmp_path / folder, layers=2, **options)
 
-    batches = {"batch_size": 128, "fanout": "5,5", "epochs": 12}
-    first, again, whole = run("a", **batches), run("b", **batches), run("c")
+    sampled = {"batch_size": 128, "fanout": "5,5", "epochs": 12}
+    first, again, whole = run("a", **sampled), run("b", **sampled), run("c")
     assert first.macro_f1.tolist() == again.macro_f1.tolist() and first.key.tolist() == again.key.tolist()
-    assert run("a", **batches).seconds.tolist() == first.seconds.tolist()
+    assert run("a", **sampled).seconds.tolist() == first.seconds.tolist()
     assert (first.macro_f1 > whole.macro_f1 - 0.06).all()
     assert first.options.str.contains("batch_size=128,fanout=5x5").tolist() == [True] * 5 + [False]
 

@@ -63,17 +63,19 @@ def hop_by_hop(model: nn.Module, problem: Problem, rows: np.ndarray, hops: int) 
                 yield model(problem.rows(part, sparse=problem.sparse), chunk)
 
 # %% ../../nbs/training/09_chunks.ipynb #4928aef0
-def _powers(problem: Problem, hops: int) -> list[np.ndarray]:
-    if len(found := problem.cache.get("powers", ())) != 2 * hops:
+def _powers(problem: Problem, hops: int) -> list[Tensor]:
+    if len(problem.cache.get("powers", ())) != 2 * hops:
+        problem.cache.pop("powers", None)  # never two sets at once
         matrix, found = problem.adjacency.matrix, []
         degrees, x = np.diff(matrix.indptr), dense(problem.features)
         x = x if problem.scaling is None else ((x - problem.scaling[0]) * problem.scaling[1]).astype(np.float32)
         for name in ("symmetric", "symmetric_loops"):
-            whole = block(name, matrix.indptr, matrix.indices, np.arange(len(degrees)), degrees)
-            for hop in range(hops):
-                found.append(whole @ (found[-1] if hop else x))
+            whole, power = block(name, matrix.indptr, matrix.indices, np.arange(len(degrees)), degrees), x
+            for _ in range(hops):
+                power = whole @ power
+                found.append(torch.from_numpy(power).to(problem.dtype))
         problem.cache["powers"] = found
-    return found
+    return problem.cache["powers"]
 
 
 class Rows(Adjacency):
@@ -83,7 +85,7 @@ class Rows(Adjacency):
         self.problem, self.rows = problem, rows
 
     def powers(self, x: Tensor, hops: int) -> list[Tensor]:
-        return [x, *(torch.from_numpy(power[self.rows]).to(x) for power in _powers(self.problem, hops))]
+        return [x, *(power[self.rows].to(x) for power in _powers(self.problem, hops))]
 
 # %% ../../nbs/training/09_chunks.ipynb #8ac9761f
 def neighbourhood(matrix: sp.csr_array, rows: np.ndarray, hops: int) -> np.ndarray:
