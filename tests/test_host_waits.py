@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import hetnb
 from hetnb.core.scores import SCORES, score
-from hetnb.models import operators
+from hetnb.models import kernels
 from hetnb.models.problem import Problem
 from hetnb.models.settings import Settings
 from hetnb.models.spec import MODELS
@@ -36,7 +36,7 @@ def test_the_host_reads_once_in_eight_epochs(name, monkeypatch):
             return function(*args, **kwargs or {})
 
     monkeypatch.setattr(loop, "READ_EVERY", {})
-    monkeypatch.setattr(operators, "has_kernels", lambda x: False)
+    monkeypatch.setattr(kernels, "KERNEL_TYPES", ())
     settings = Settings(hidden=8, heads=2, epochs=17, watch_loss=True, metric=list(SCORES)[len(name) % len(SCORES)])
     with Copies(), Waits():
         train(name, Problem(GRAPH, GRAPH.features), settings, 0, tick=lambda: counts.append(len(reads)))

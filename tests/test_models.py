@@ -14,7 +14,7 @@ from torch_geometric.nn import DirGNNConv, GATConv, GCNConv, SAGEConv
 
 from benchmarks.pyg_models import pyg_model
 from hetnb.core.errors import HetnbError
-from hetnb.models import operators
+from hetnb.models import kernels, operators
 from hetnb.models.adjacency import Adjacency
 from hetnb.models.layers import Linear
 from hetnb.models.operators import drop_input, dropout
@@ -173,7 +173,7 @@ def test_every_path_gives_the_same_result(name, monkeypatch):
     if torch.backends.mkldnn.is_available():
         monkeypatch.setattr(operators, "prefers_onednn", lambda: True)
         close(logits_and_gradients(model, x, edge_index), expected)
-    monkeypatch.setattr(operators, "has_kernels", lambda x: False)  # the path that CUDA takes
+    monkeypatch.setattr(kernels, "KERNEL_TYPES", ())  # the path that CUDA takes
     close(logits_and_gradients(model, x, edge_index), expected)
 
 

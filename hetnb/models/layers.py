@@ -7,6 +7,7 @@ __all__ = ['glorot', 'Linear', 'LayerNorm', 'Convolution', 'gcn_conv', 'mean_con
 
 # %% ../../nbs/models/04_layers.ipynb #0bae747b
 import math
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -54,12 +55,14 @@ class Convolution(nn.Module):
     def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         inputs, outputs = self.weight.shape
         if (inputs < outputs or adjacency.narrows) and not isinstance(x, Sparse):
-            out = linear(adjacency.aggregate(self.matrix, x), self.weight)
-        else:
-            out = adjacency.aggregate(self.matrix, linear(x, self.weight))
-        if self.bias is not None:
-            out = out.add_(self.bias.to(out.dtype))
-        return out if self.ego is None else out.add_(self.ego(top(x, len(out))))
+            out = linear(adjacency.aggregate(self.matrix, x), self.weight, self.bias)
+            return out if self.ego is None else out.add_(self.ego(top(x, len(out))))
+        matrix, sources = adjacency.hop(self.matrix, linear(x, self.weight))
+        if self.ego is None:
+            return matrix.affine(sources, self.bias)
+        biases = [bias for bias in (self.bias, self.ego.bias) if bias is not None]
+        own = linear(top(x, matrix.shape[0]), self.ego.weight)
+        return matrix.affine(sources, reduce(torch.add, biases) if biases else None, own)
 
 
 def gcn_conv(inputs: int, outputs: int, loops: bool = True, ego: bool = False) -> Convolution:

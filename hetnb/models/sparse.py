@@ -20,6 +20,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from . import kernels
+
 # %% ../../nbs/models/00_sparse.ipynb #8f21873b
 @dataclass(eq=False)
 class Pattern:
@@ -48,13 +50,27 @@ class Pattern:
         starts = F.pad(torch.bincount(self.columns, minlength=self.width).cumsum(0), (1, 0))
         return Pattern(starts, self.rows[self.by_column], self.height)
 
-    def sum_rows(self, values: Tensor | None, x: Tensor) -> Tensor:
-        "The product with `x` of the matrix that has `values` (by default ones) in these places."
+    def sum_rows(
+        self, values: Tensor | None, x: Tensor, bias: Tensor | None = None, own: Tensor | None = None
+    ) -> Tensor:
+        "`P @ x + bias + own`, where P has `values` (by default ones) in these places. It has no gradient."
+        if len(x) < self.width:
+            raise ValueError(f"A matrix of {self.width} columns cannot multiply one of {len(x)} rows.")
+        if values is not None and kernels.has_kernels(x):
+            out = x.new_empty(self.height, x.shape[1])
+            bias = torch.empty(0, 0, dtype=torch.float32) if bias is None else bias.float().expand(1, out.shape[1])
+            own = x.new_empty(0, 0) if own is None else own.expand_as(out)
+            kernels.sum_rows(self.starts, self.columns, values.float(), x, bias, own, out)
+            return out
         weights = None if values is None else values.detach().to(x.dtype)
         x = x.detach().contiguous()
-        return F.embedding_bag(
+        out = F.embedding_bag(
             self.columns, x, self.starts, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
+        for term in (bias, own):
+            if term is not None:
+                out += term.detach().to(out.dtype)
+        return out
 
 # %% ../../nbs/models/00_sparse.ipynb #4f8c926d
 BYTES_PER_ENTRY = 48  # indices and values, both ways round
@@ -91,8 +107,13 @@ class Sparse:
         return self.values[self.pattern.by_column]
 
     def __matmul__(self, x: Tensor) -> Tensor:
-        product = _SparseProduct.apply(x, self)
-        return product if self.shift is None else product + self.shift @ x
+        return self.affine(x)
+
+    def affine(self, x: Tensor, bias: Tensor | None = None, own: Tensor | None = None) -> Tensor:
+        "`self @ x + bias + own`, in one pass. `bias` is a vector, and `own` has the result's shape."
+        if self.shift is not None:
+            bias = self.shift @ x if bias is None else self.shift @ x + bias
+        return _SparseProduct.apply(x, bias, own, self)
 
     def __getitem__(self, rows: Tensor) -> Sparse:
         "Those rows. The result is kept while `rows` lives, since a loop asks for the same ones every epoch."
@@ -112,10 +133,12 @@ class Sparse:
 # %% ../../nbs/models/00_sparse.ipynb #2e407301
 class _SparseProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: Sparse) -> Tensor:
+    def forward(ctx: Any, x: Tensor, bias: Tensor | None, own: Tensor | None, matrix: Sparse) -> Tensor:
         ctx.matrix = matrix
-        return matrix.pattern.sum_rows(matrix.values, x)
+        return matrix.pattern.sum_rows(matrix.values, x, bias, own)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        return ctx.matrix.pattern.transposed.sum_rows(ctx.matrix.transposed_values, grads[0]), None
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        matrix, grad, (of_x, of_bias, of_own, _) = ctx.matrix, grads[0], ctx.needs_input_grad
+        x_grad = matrix.pattern.transposed.sum_rows(matrix.transposed_values, grad) if of_x else None
+        return x_grad, grad.sum(0) if of_bias else None, grad if of_own else None, None

@@ -11,10 +11,11 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from .activation import activate
 from .adjacency import Adjacency
 from .layers import Attention, LayerNorm, Linear, gcn_conv, mean_conv
 from .network import Network, select
-from .operators import Input, drop_input, dropout, top
+from .operators import Input, drop_input, top
 from .spec import USUAL, ModelConfig, register
 
 # %% ../../nbs/models/20_stacks.ipynb #93ef5bc2
@@ -44,7 +45,7 @@ class Stack(Network):
             x = drop_input(x, self.rate, self.training)
         h = self.convs[0](x, adjacency) if first is None else first
         for depth, norm in enumerate(self.norms, start=1):
-            h = dropout(norm(h), self.rate, self.training, relu=True)
+            h = activate(h, norm, self.rate)
             x = h + top(x, len(h)).to_dense() if self.skip and x.shape[1] == h.shape[1] else h
             h = self.convs[depth](x, adjacency)
         return select(h, rows)

@@ -11,10 +11,11 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
+from .activation import activate
 from .adjacency import Adjacency
 from .layers import Attention, LayerNorm, Linear, gcn_conv, mean_conv
 from .network import Network, select
-from .operators import Input, dropout, top
+from .operators import Input, top
 from .spec import ModelConfig, register
 
 # %% ../../nbs/models/23_tuned.ipynb #b68ce9cc
@@ -49,9 +50,11 @@ class Tuned(Network):
         return self.convs[0](self.embed(x), adjacency)
 
     def later_layers(self, x: Input, first: Tensor | None, adjacency: Adjacency, rows: Tensor | None) -> Tensor:
-        h = dropout(self.norms[0](first), self.rate, self.training, relu=True)
-        for depth in range(1, len(self.convs)):
-            h = dropout(self.norms[depth](self.convs[depth](h, adjacency)), self.rate, self.training, relu=True)
+        assert first is not None
+        (_, *convs), (first_norm, *norms) = self.convs, self.norms
+        h = activate(first, first_norm, self.rate)
+        for conv, norm in zip(convs, norms, strict=True):
+            h = activate(conv(h, adjacency), norm, self.rate)
         return self.head(select(h, rows))
 
 
