@@ -60,7 +60,7 @@ class Convolution(nn.Module):
         matrix, sources = adjacency.hop(self.matrix, linear(x, self.weight))
         if self.ego is None:
             return matrix.affine(sources, self.bias)
-        biases = [bias for bias in (self.bias, self.ego.bias) if bias is not None]
+        biases: list[Tensor] = [bias for bias in (self.bias, self.ego.bias) if bias is not None]
         own = linear(top(x, matrix.shape[0]), self.ego.weight)
         return matrix.affine(sources, reduce(torch.add, biases) if biases else None, own)
 

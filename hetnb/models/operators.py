@@ -39,7 +39,11 @@ def _multiply(a: Tensor, b: Tensor) -> Tensor:
 
 def _weight_gradient(x: Tensor, grad: Tensor) -> Tensor:
     if x.dtype != torch.bfloat16:
-        return _multiply(grad.T, x).T
+        if max(x.shape[1], grad.shape[1]) > 2 * kernels.NARROW:
+            return _multiply(grad.T, x).T
+        parts = x.new_zeros(min(1 + len(x) // 1024, 64), x.shape[1], grad.shape[1])
+        kernels.sum_outer(x, grad, parts)
+        return parts.sum(0)
     blocks = zip(x.split(_BLOCK), grad.split(_BLOCK), strict=True)
     return reduce(Tensor.add_, (_weight_gradient(a.float(), b.float()) for a, b in blocks)).to(x.dtype)
 

@@ -56,7 +56,7 @@ class Pattern:
         "`P @ x + bias + own`, where P has `values` (by default ones) in these places. It has no gradient."
         if len(x) < self.width:
             raise ValueError(f"A matrix of {self.width} columns cannot multiply one of {len(x)} rows.")
-        if values is not None and kernels.has_kernels(x):
+        if values is not None and kernels.has_kernels(x) and x.shape[1] <= kernels.NARROW:
             out = x.new_empty(self.height, x.shape[1])
             bias = torch.empty(0, 0, dtype=torch.float32) if bias is None else bias.float().expand(1, out.shape[1])
             own = x.new_empty(0, 0) if own is None else own.expand_as(out)

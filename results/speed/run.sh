@@ -11,6 +11,7 @@ declare -A commands=(
     [epochs_growth]="training scaling"
     [workers]="training workers"
     [precision]="precision --graph cora"
+    [release]="release"
     [encoding]="encoding roman_empire --repeats 1"
     [table_features]="encoding --table --repeats 1"
     [homophily]="homophily"
