@@ -27,7 +27,8 @@ def cpu_name() -> str:
 
 def has_native_bfloat16() -> bool:
     "Whether this CPU multiplies bfloat16 in hardware."
-    return bool({"avx512_bf16", "amx_bf16"} & set(_cpu().get("flags", "").split()))
+    flags = _cpu().get("flags", "")
+    return "avx512_bf16" in flags or "amx_bf16" in flags
 
 
 def prefers_onednn() -> bool:

@@ -8,12 +8,13 @@ __all__ = ['activate']
 # %% ../../nbs/models/13_activation.ipynb #a88a01b3
 from typing import Any
 
+import numpy as np
 import torch
 from numba import prange
 from numpy import ndarray
 from torch import Tensor, nn
 
-from .kernels import dropped, has_kernels, kernel
+from .kernels import as_array, dropped, has_kernels, kernel
 from .lanes import LANES, load, store, zero_where, zeros
 from .operators import dropout, dropout_seed
 
@@ -85,42 +86,51 @@ def _backward(
             store(out, i, j, (d - shared) * load(by_column, 1, j))
 
 # %% ../../nbs/models/13_activation.ipynb #e97bbc67
-def _by_column(norm: Any, mean: Tensor, variance: Tensor) -> Tensor:
-    inverse = (variance + norm.eps).rsqrt_()
-    return torch.stack([mean, norm.weight * inverse, norm.bias, inverse])
+def _room(*shape: int) -> ndarray:
+    return np.empty(shape, np.float32)
+
+
+def _by_column(norm: Any, mean: ndarray, variance: ndarray) -> ndarray:
+    inverse = 1 / np.sqrt(variance + norm.eps)  # NumPy, whose operations on short vectors cost less than PyTorch's
+    return np.array([mean, as_array(norm.weight) * inverse, as_array(norm.bias), inverse])
 
 
 class _BatchActivation(torch.autograd.Function):
     @staticmethod
+    @np.errstate(all="ignore")  # the loop reports divergence
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any, rate: float) -> Tensor:
-        (rows, width), y = x.shape, x.new_empty(x.shape)
-        ctx.rate, ctx.blocks = rate, -(-rows // _BLOCK)
-        mean, variance = weight.new_empty(width), weight.new_empty(width)
-        _moments(x, weight.new_empty(ctx.blocks, width), weight.new_empty(ctx.blocks, width), mean, variance)
-        norm.running_mean.lerp_(mean, norm.momentum)
-        norm.running_var.lerp_(variance * (rows / (rows - 1)), norm.momentum)
-        norm.num_batches_tracked.add_(1)
-        by_column = _by_column(norm, mean, variance)
-        _forward(x, by_column, rate, dropout_seed() if rate else 0, y)
-        ctx.save_for_backward(x, y, by_column)
+        (rows, width), states, y = x.shape, as_array(x), x.new_empty(x.shape)
+        blocks, mean, variance = -(-rows // _BLOCK), _room(width), _room(width)
+        _moments(states, _room(blocks, width), _room(blocks, width), mean, variance)
+        for running, now in ((norm.running_mean, mean), (norm.running_var, variance * (rows / (rows - 1)))):
+            kept = running.numpy()
+            kept += norm.momentum * (now - kept)
+        norm.num_batches_tracked.numpy()[()] += 1
+        ctx.rate, ctx.blocks, ctx.by_column = rate, blocks, _by_column(norm, mean, variance)
+        _forward(states, ctx.by_column, rate, dropout_seed() if rate else 0, y)
+        ctx.save_for_backward(x, y)
         return y
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        x, y, by_column = ctx.saved_tensors
-        room, sums = by_column.new_empty(2 * ctx.blocks, x.shape[1]), by_column.new_empty(2, x.shape[1])
-        out = x.new_empty(x.shape)
-        _backward(grads[0], x, y, by_column, ctx.rate, room, sums, out)
-        return out, sums[1], sums[0], None, None
+        x, y = ctx.saved_tensors
+        room, sums, out = _room(2 * ctx.blocks, x.shape[1]), _room(2, x.shape[1]), x.new_empty(x.shape)
+        _backward(grads[0], x, y, ctx.by_column, ctx.rate, room, sums, out)
+        return out, torch.from_numpy(sums[1]), torch.from_numpy(sums[0]), None, None
+
+
+@np.errstate(all="ignore")
+def _by_running_statistics(x: Tensor, norm: Any) -> Tensor:
+    y = x.new_empty(x.shape)
+    _forward(x, _by_column(norm, norm.running_mean.numpy(), norm.running_var.numpy()), 0.0, 0, y)
+    return y
 
 # %% ../../nbs/models/13_activation.ipynb #f6335870
 def activate(x: Tensor, norm: nn.Module, rate: float) -> Tensor:
     "`norm`, a ReLU and, if `norm` is training, dropout. A `BatchNorm1d` must have PyTorch's default options."
     if isinstance(norm, nn.BatchNorm1d) and has_kernels(x) and x.shape[1] == norm.num_features:
-        if norm.training and len(x) > 1:
+        if norm.training and x.shape[0] > 1:
             return _BatchActivation.apply(x, norm.weight, norm.bias, norm, float(rate))
         if not norm.training and not torch.is_grad_enabled():
-            y, running = x.new_empty(x.shape), (norm.get_buffer("running_mean"), norm.get_buffer("running_var"))
-            _forward(x, _by_column(norm, *running), 0.0, 0, y)
-            return y
+            return _by_running_statistics(x, norm)
     return dropout(norm(x), rate, norm.training, relu=True)

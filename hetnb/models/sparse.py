@@ -23,6 +23,9 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from . import kernels
 
 # %% ../../nbs/models/00_sparse.ipynb #8f21873b
+_NO_ROWS = np.empty((0, 0), np.float32)
+
+
 @dataclass(eq=False)
 class Pattern:
     "The places of a sparse matrix's entries, row by row."
@@ -33,7 +36,11 @@ class Pattern:
 
     @property
     def height(self) -> int:
-        return len(self.starts) - 1
+        return self.starts.shape[0] - 1
+
+    @cached_property
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return kernels.as_array(self.starts), kernels.as_array(self.columns)
 
     @cached_property
     def rows(self) -> Tensor:
@@ -53,14 +60,15 @@ class Pattern:
     def sum_rows(
         self, values: Tensor | None, x: Tensor, bias: Tensor | None = None, own: Tensor | None = None
     ) -> Tensor:
-        "`P @ x + bias + own`, where P has `values` (by default ones) in these places. It has no gradient."
-        if len(x) < self.width:
-            raise ValueError(f"A matrix of {self.width} columns cannot multiply one of {len(x)} rows.")
-        if values is not None and kernels.has_kernels(x) and x.shape[1] <= kernels.NARROW:
-            out = x.new_empty(self.height, x.shape[1])
-            bias = torch.empty(0, 0, dtype=torch.float32) if bias is None else bias.float().expand(1, out.shape[1])
-            own = x.new_empty(0, 0) if own is None else own.expand_as(out)
-            kernels.sum_rows(self.starts, self.columns, values.float(), x, bias, own, out)
+        "`P @ x + bias + own`, where P has `values` (by default ones) in these places. Call it with gradients off."
+        rows, width = x.shape
+        if rows < self.width:
+            raise ValueError(f"A matrix of {self.width} columns cannot multiply one of {rows} rows.")
+        if values is not None and kernels.has_kernels(x) and width <= kernels.NARROW:
+            out, sources = x.new_empty(self.height, width), kernels.as_array(x)
+            row = _NO_ROWS if bias is None else kernels.as_array(bias.float()).reshape(1, width)
+            matrix = sources[:0] if own is None else kernels.as_array(own).reshape(out.shape)
+            kernels.sum_rows(*self._arrays, values.float(), sources, row, matrix, out)
             return out
         weights = None if values is None else values.detach().to(x.dtype)
         x = x.detach().contiguous()
@@ -69,7 +77,7 @@ class Pattern:
         )
         for term in (bias, own):
             if term is not None:
-                out += term.detach().to(out.dtype)
+                out += term.to(out.dtype)
         return out
 
 # %% ../../nbs/models/00_sparse.ipynb #4f8c926d

@@ -22,6 +22,7 @@ from ..models.network import Network, select
 from ..models.operators import Input
 from ..models.problem import Problem, Stage
 from ..models.settings import Settings
+from .adam import Adam
 
 # %% ../../nbs/training/04_loop.ipynb #62af1018
 class Forward:
@@ -85,9 +86,17 @@ class Trainer:
         self.train_labels, self.val_labels = (torch.tensor(stage.labels, device=problem.device) for stage in stages)
         sizes = torch.bincount(self.train_labels, minlength=problem.graph.num_classes)
         self.class_weight = 1 / sizes.clamp(min=1) if settings.class_weight == "balanced" else None
-        optimiser = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
         groups = getattr(model, "parameter_groups", model.parameters)()
-        self.optimiser = optimiser(groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
+        self.optimiser = Adam(groups, settings.lr, settings.weight_decay, decoupled=settings.optimiser == "adamw")
+        self._modules = list(model.modules())
+
+    def set_training(self, training: bool) -> None:
+        "`model.train(training)`. Our networks do not override it, and are spared its walk through their modules."
+        if isinstance(self.model, Network):
+            for module in self._modules:
+                vars(module)["training"] = training
+        else:
+            self.model.train(training)
 
     def step(self) -> Tensor:
         "An epoch's training. Gives its loss."
@@ -104,9 +113,9 @@ class Trainer:
 
     def epoch(self) -> Tensor:
         "Train, and then validate. Gives the training loss, the validation loss and the validation score."
-        self.model.train()
+        self.set_training(True)
         loss = self.step()
-        self.model.eval()
+        self.set_training(False)
         with torch.no_grad():
             logits = self.validation_logits()
             val_loss = F.cross_entropy(logits, self.val_labels, self.class_weight)
@@ -149,7 +158,7 @@ def _snapshot(trainer: Trainer, stopper: Stopper) -> dict[str, Tensor]:
         random["samples"] = torch.tensor(list(json.dumps(trainer.rng.bit_generator.state).encode()), dtype=torch.uint8)
     counts = {name: getattr(stopper, name) for name in _COUNTS}
     parts = {"weights": trainer.model.state_dict(), "kept": stopper.kept, "counts": counts, "random": random}
-    parts |= {f"adam{at}": moments for at, moments in trainer.optimiser.state_dict()["state"].items()}
+    parts |= {f"adam{at}": moments for at, moments in trainer.optimiser.moments.items()}
     return {f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
 
 
@@ -160,7 +169,7 @@ def _restore(trainer: Trainer, stopper: Stopper, state: Mapping[str, Tensor]) ->
         parts.setdefault(part, {})[name] = tensor if part == "random" else tensor.to(device)
     trainer.model.load_state_dict(parts["weights"])
     moments = {int(part.removeprefix("adam")): its for part, its in parts.items() if part.startswith("adam")}
-    trainer.optimiser.load_state_dict(trainer.optimiser.state_dict() | {"state": moments})
+    trainer.optimiser.restore(moments)
     vars(stopper).update(parts["counts"], kept=parts.get("kept", {}))
     torch.set_rng_state(parts["random"]["host"])
     if device.type == "cuda" and "device" in parts["random"]:
