@@ -81,7 +81,9 @@ CASES = {
     "tiny_sage": Case("An epoch of `sage`, 3 x 64", "tiny", partial(_SHALLOW, model="sage")),
     "tiny_gcn": Case("An epoch of `gcn_tuned`, 3 x 64", "tiny", partial(_SHALLOW, model="gcn_tuned")),
     "trees": Case("A run of `trees` on `tfidf`", "text", partial(run, model="trees", features="tfidf")),
-    "trees_graph": Case("A run of `trees_graph` on `tfidf`", "text", partial(run, model="trees_graph", features="tfidf")),
+    "trees_graph": Case(
+        "A run of `trees_graph` on `tfidf`", "text", partial(run, model="trees_graph", features="tfidf")
+    ),
 }
 
 
@@ -128,7 +130,13 @@ def main() -> None:
         for case in cases:
             data = getattr(args, case.data)
             before, now = _race(processes, case, data, args.rounds)
-            cells = case.title, Path(data).stem, f"{1000 * before:,.2f}", f"{1000 * now:,.2f}", f"**{before / now:.2f}**"
+            cells = (
+                case.title,
+                Path(data).stem,
+                f"{1000 * before:,.2f}",
+                f"{1000 * now:,.2f}",
+                f"**{before / now:.2f}**",
+            )
             print("|", " | ".join(cells), "|", flush=True)
 
 

@@ -50,13 +50,14 @@ def _moments(x: ndarray, means: ndarray, spreads: ndarray, mean: ndarray, varian
 @kernel
 def _forward(x: ndarray, by_column: ndarray, rate: float, seed: int, y: ndarray) -> None:
     "The rows of `by_column` are mu, a and beta."
-    for i in prange(len(x)):
+    for block in prange(-(-len(x) // _BLOCK)):
         for j in range(0, x.shape[1], LANES):
-            normed = (load(x, i, j) - load(by_column, 0, j)) * load(by_column, 1, j) + load(by_column, 2, j)
-            closed = normed <= 0
-            if rate > 0:
-                closed = closed | dropped(rate, seed, i, j)
-            store(y, i, j, zero_where(closed, normed * (1 / (1 - rate))))
+            mean = load(by_column, 0, j)
+            slope, shift = load(by_column, 1, j) * (1 / (1 - rate)), load(by_column, 2, j) * (1 / (1 - rate))
+            for i in range(block * _BLOCK, min(block * _BLOCK + _BLOCK, len(x))):
+                scaled = (load(x, i, j) - mean) * slope + shift
+                closed = (scaled <= 0) | dropped(rate, seed, i, j) if rate > 0 else scaled <= 0
+                store(y, i, j, zero_where(closed, scaled))
 
 # %% ../../nbs/models/13_activation.ipynb #769180c5
 @kernel
@@ -78,12 +79,14 @@ def _backward(
         for row in range(0, len(room), 2):
             of_beta, of_gamma = of_beta + room[row, j], of_gamma + room[row + 1, j]
         sums[0, j], sums[1, j] = of_beta / (1 - rate), of_gamma / (1 - rate)
-    for i in prange(len(x)):
+    for block in prange(len(room) // 2):
         for j in range(0, x.shape[1], LANES):
-            d = zero_where(load(y, i, j) <= 0, load(grad, i, j)) * (1 / (1 - rate))
-            standard = (load(x, i, j) - load(by_column, 0, j)) * load(by_column, 3, j)
-            shared = (load(sums, 0, j) + standard * load(sums, 1, j)) * (1 / len(x))
-            store(out, i, j, (d - shared) * load(by_column, 1, j))
+            mean, a = load(by_column, 0, j), load(by_column, 1, j)
+            gain, shift = a * (1 / (1 - rate)), a * load(sums, 0, j) * (1 / len(x))
+            slope = a * load(sums, 1, j) * load(by_column, 3, j) * (1 / len(x))
+            for i in range(block * _BLOCK, min(block * _BLOCK + _BLOCK, len(x))):
+                passed = zero_where(load(y, i, j) <= 0, load(grad, i, j))
+                store(out, i, j, passed * gain - ((load(x, i, j) - mean) * slope + shift))
 
 # %% ../../nbs/models/13_activation.ipynb #e97bbc67
 def _room(*shape: int) -> ndarray:

@@ -41,6 +41,14 @@ def _incoming(edge_index: Any, nodes: int) -> sp.csr_array:
     return sp.csr_array((np.ones(len(source), dtype=bool), (target, source)), shape=(nodes, nodes))
 
 
+def _beside_ego(matrix: sp.csr_array) -> sp.csr_array:
+    "(nodes, 2 * nodes). Column 2j is `matrix`'s column j, and column 2j + 1 is the identity's."
+    nodes, starts = matrix.shape[0], matrix.indptr.astype(np.int64)
+    columns = np.insert(2 * matrix.indices.astype(np.int64), starts[:-1], 2 * np.arange(nodes) + 1)
+    values = np.insert(matrix.data, starts[:-1], 1)
+    return sp.csr_array((values, columns, starts + np.arange(nodes + 1)), shape=(nodes, 2 * nodes))
+
+
 def _identity(nodes: int) -> sp.csr_array:
     return sp.eye_array(nodes, dtype=bool, format="csr")
 
@@ -84,6 +92,17 @@ class Adjacency:
         if name not in self._matrices:
             self._matrices[name] = Sparse.from_scipy(_MATRICES[name](self.matrix), self.device)
         return self._matrices[name]
+
+    @property
+    def is_whole(self) -> bool:
+        "Whether every hop is over the whole graph, and not over a sample or a chunk."
+        return type(self).hop is Adjacency.hop
+
+    def with_ego(self, name: str) -> Sparse:
+        "The matrix that gives `P @ a + b` from the rows a[0], b[0], a[1], b[1], ..., where P is `self[name]`."
+        if (key := f"{name} with ego") not in self._matrices:
+            self._matrices[key] = Sparse.from_scipy(_beside_ego(_MATRICES[name](self.matrix)), self.device)
+        return self._matrices[key]
 
     def hop(self, name: str, h: Tensor) -> tuple[Sparse, Tensor]:
         "The matrix of the model's next hop, and the states that its columns stand for. Its rows are the first of `h`."

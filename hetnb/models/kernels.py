@@ -69,10 +69,8 @@ _AHEAD = 16  # entries, whose rows of `x` are already on their way from memory
 
 
 @kernel
-def sum_rows(
-    starts: ndarray, columns: ndarray, values: ndarray, x: ndarray, bias: ndarray, own: ndarray, out: ndarray
-) -> None:
-    "`P @ x + bias + own`. `bias` is a matrix of one row. It and `own` may have no rows, and are then left out."
+def sum_rows(starts: ndarray, columns: ndarray, values: ndarray, x: ndarray, bias: ndarray, out: ndarray) -> None:
+    "`P @ x + bias`. `bias` is a matrix of one row, or of none to leave it out."
     has_right, last = x.shape[1] > LANES, len(columns) - 1
     for i in prange(len(out)):
         left, right = zeros(), zeros()
@@ -83,13 +81,9 @@ def sum_rows(
             if has_right:
                 prefetch(x, soon, LANES)
                 right = right + load(x, columns[e], LANES) * values[e]
-        for j in range(0, x.shape[1], LANES):
-            total = right if j else left
-            if len(bias):
-                total = total + load(bias, 0, j)
-            if len(own):
-                total = total + load(own, i, j)
-            store(out, i, j, total)
+        store(out, i, 0, left + load(bias, 0, 0) if len(bias) else left)
+        if has_right:
+            store(out, i, LANES, right + load(bias, 0, LANES) if len(bias) else right)
 
 # %% ../../nbs/models/01_kernels.ipynb #9e4d4448
 @kernel

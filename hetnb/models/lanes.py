@@ -93,6 +93,10 @@ def _is_matrix(kind: Any) -> bool:
     return kind.ndim == 2 and kind.layout == "C" and kind.dtype in (types.float32, types.uint16)
 
 
+def _has(context: Any, feature: str) -> bool:
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
 def _locate(context: Any, builder: Any, signature: Any, given: Any) -> tuple[Any, Any, Any]:
     "The address of `x[i, j]`, whether to reach its lanes without a mask, and the mask of those that lie in the row."
     kind = signature.args[0]
@@ -100,7 +104,7 @@ def _locate(context: Any, builder: Any, signature: Any, given: Any) -> tuple[Any
     address = cgutils.get_item_pointer(context, builder, kind, matrix, given[1:3])
     left = builder.sub(builder.extract_value(matrix.shape, 1), given[2])
     inside = builder.icmp_signed("<", _I32(list(range(LANES))), _repeated(builder, builder.trunc(left, _I32.element)))
-    masks_are_free = "+avx512bw" in context.codegen().magic_tuple()[2]
+    masks_are_free = _has(context, "avx512bw")
     whole = cgutils.false_bit if masks_are_free else builder.icmp_signed(">=", left, left.type(LANES))
     return builder.bitcast(address, (_I16 if kind.dtype == types.uint16 else _F32).as_pointer()), whole, inside
 
@@ -113,6 +117,17 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 def _masked(builder: Any, action: str, stored: Any, *arguments: Any) -> Any:
     name = f"llvm.masked.{action}.v{LANES}{'i16' if stored == _I16 else 'f32'}.p0"
     return _call(builder, name, stored if action == "load" else ir.VoidType(), *arguments)
+
+
+def _rounded(context: Any, builder: Any, values: Any) -> Any:
+    "The bits of `values` in bfloat16."
+    if _has(context, "avx512bf16"):
+        halves = (ir.VectorType(_I32.element, 16)(list(range(first, first + 16))) for first in (16, 0))
+        high, low = (builder.shuffle_vector(values, values, half) for half in halves)
+        return _call(builder, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", _I16, high, low)
+    bits = builder.bitcast(values, _I32)
+    half = builder.add(builder.and_(builder.lshr(bits, _I32(16)), _I32(1)), _I32(0x7FFF))
+    return builder.trunc(builder.lshr(builder.add(bits, half), _I32(16)), _I16)
 
 
 @intrinsic
@@ -141,9 +156,7 @@ def store(typing: Any, x: Any, i: Any, j: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         (address, whole, inside), values = _locate(context, builder, signature, given), given[3]
         if x.dtype == types.uint16:
-            bits = builder.bitcast(values, _I32)
-            half = builder.add(builder.and_(builder.lshr(bits, _I32(16)), _I32(1)), _I32(0x7FFF))
-            values = builder.trunc(builder.lshr(builder.add(bits, half), _I32(16)), _I16)
+            values = _rounded(context, builder, values)
         with builder.if_else(whole) as (all_lanes, some_lanes):
             with all_lanes:
                 builder.store(values, address, align=1)

@@ -54,15 +54,18 @@ class Convolution(nn.Module):
 
     def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         inputs, outputs = self.weight.shape
-        if (inputs < outputs or adjacency.narrows) and not isinstance(x, Sparse):
+        dense = not isinstance(x, Sparse)
+        if dense and (inputs < outputs or adjacency.narrows):
             out = linear(adjacency.aggregate(self.matrix, x), self.weight, self.bias)
-            return out if self.ego is None else out.add_(self.ego(top(x, len(out))))
-        matrix, sources = adjacency.hop(self.matrix, linear(x, self.weight))
-        if self.ego is None:
-            return matrix.affine(sources, self.bias)
-        biases: list[Tensor] = [bias for bias in (self.bias, self.ego.bias) if bias is not None]
-        own = linear(top(x, matrix.shape[0]), self.ego.weight)
-        return matrix.affine(sources, reduce(torch.add, biases) if biases else None, own)
+        elif dense and adjacency.is_whole and self.ego is not None:
+            both = linear(x, torch.cat([self.weight, self.ego.weight], dim=1))  # (nodes, 2 * outputs)
+            biases: list[Tensor] = [bias for bias in (self.bias, self.ego.bias) if bias is not None]
+            bias = reduce(torch.add, biases) if biases else None
+            return adjacency.with_ego(self.matrix).affine(both.reshape(-1, outputs), bias)
+        else:
+            matrix, sources = adjacency.hop(self.matrix, linear(x, self.weight))
+            out = matrix.affine(sources, self.bias)
+        return out if self.ego is None else out.add_(self.ego(top(x, len(out))))
 
 
 def gcn_conv(inputs: int, outputs: int, loops: bool = True, ego: bool = False) -> Convolution:

@@ -57,28 +57,22 @@ class Pattern:
         starts = F.pad(torch.bincount(self.columns, minlength=self.width).cumsum(0), (1, 0))
         return Pattern(starts, self.rows[self.by_column], self.height)
 
-    def sum_rows(
-        self, values: Tensor | None, x: Tensor, bias: Tensor | None = None, own: Tensor | None = None
-    ) -> Tensor:
-        "`P @ x + bias + own`, where P has `values` (by default ones) in these places. Call it with gradients off."
+    def sum_rows(self, values: Tensor | None, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        "`P @ x + bias`, where P has `values` (by default ones) in these places. Call it with gradients off."
         rows, width = x.shape
         if rows < self.width:
             raise ValueError(f"A matrix of {self.width} columns cannot multiply one of {rows} rows.")
         if values is not None and kernels.has_kernels(x) and width <= kernels.NARROW:
-            out, sources = x.new_empty(self.height, width), kernels.as_array(x)
+            out = x.new_empty(self.height, width)
             row = _NO_ROWS if bias is None else kernels.as_array(bias.float()).reshape(1, width)
-            matrix = sources[:0] if own is None else kernels.as_array(own).reshape(out.shape)
-            kernels.sum_rows(*self._arrays, values.float(), sources, row, matrix, out)
+            kernels.sum_rows(*self._arrays, values.float(), x, row, out)
             return out
         weights = None if values is None else values.detach().to(x.dtype)
         x = x.detach().contiguous()
         out = F.embedding_bag(
             self.columns, x, self.starts, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
-        for term in (bias, own):
-            if term is not None:
-                out += term.to(out.dtype)
-        return out
+        return out if bias is None else out.add_(bias.to(out.dtype))
 
 # %% ../../nbs/models/00_sparse.ipynb #4f8c926d
 BYTES_PER_ENTRY = 48  # indices and values, both ways round
@@ -117,11 +111,11 @@ class Sparse:
     def __matmul__(self, x: Tensor) -> Tensor:
         return self.affine(x)
 
-    def affine(self, x: Tensor, bias: Tensor | None = None, own: Tensor | None = None) -> Tensor:
-        "`self @ x + bias + own`, in one pass. `bias` is a vector, and `own` has the result's shape."
+    def affine(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        "`self @ x + bias`, where `bias` is a vector."
         if self.shift is not None:
             bias = self.shift @ x if bias is None else self.shift @ x + bias
-        return _SparseProduct.apply(x, bias, own, self)
+        return _SparseProduct.apply(x, bias, self)
 
     def __getitem__(self, rows: Tensor) -> Sparse:
         "Those rows. The result is kept while `rows` lives, since a loop asks for the same ones every epoch."
@@ -141,12 +135,12 @@ class Sparse:
 # %% ../../nbs/models/00_sparse.ipynb #2e407301
 class _SparseProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, bias: Tensor | None, own: Tensor | None, matrix: Sparse) -> Tensor:
+    def forward(ctx: Any, x: Tensor, bias: Tensor | None, matrix: Sparse) -> Tensor:
         ctx.matrix = matrix
-        return matrix.pattern.sum_rows(matrix.values, x, bias, own)
+        return matrix.pattern.sum_rows(matrix.values, x, bias)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        matrix, grad, (of_x, of_bias, of_own, _) = ctx.matrix, grads[0], ctx.needs_input_grad
+        matrix, grad, (of_x, of_bias, _) = ctx.matrix, grads[0], ctx.needs_input_grad
         x_grad = matrix.pattern.transposed.sum_rows(matrix.transposed_values, grad) if of_x else None
-        return x_grad, grad.sum(0) if of_bias else None, grad if of_own else None, None
+        return x_grad, grad.sum(0) if of_bias else None, None

@@ -17,12 +17,15 @@ from torch.optim.adamw import adamw
 from ..core.errors import HetnbError
 
 # %% ../../nbs/training/03_adam.ipynb #53901fce
+_DEFAULTS = {"betas": (0.9, 0.999), "eps": 1e-8, "amsgrad": False, "maximize": False}
+
+
 class Adam:
     "`groups` are weights, or groups of them with options of their own, as `torch.optim.Adam` takes them."
 
     def __init__(self, groups: Iterable[Any], lr: float, weight_decay: float, decoupled: bool) -> None:
         given = list(groups)
-        usual = dict(lr=lr, weight_decay=weight_decay, betas=(0.9, 0.999), eps=1e-8, amsgrad=False, maximize=False)
+        usual = {"lr": lr, "weight_decay": weight_decay, **_DEFAULTS}
         self.function, self.weights = adamw if decoupled else adam, list[Tensor]()
         self.groups: list[tuple[range, dict[str, Any]]] = []  # places in `weights`, and their options
         self.moments: dict[int, dict[str, Tensor]] = {}  # by place, for each weight that has had a gradient
