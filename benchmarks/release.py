@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
@@ -51,16 +52,13 @@ def epoch(data: str, model: str, layers: int, hidden: int, epochs: int, precisio
 
 
 def run(data: str, model: str, features: str) -> float:
-    "The seconds of one run with a study's first settings, on a problem that has served no run yet."
-    from dataclasses import replace
-
-    from hetnb.grid.options import Options
-    from hetnb.grid.presets import cell_settings
-    from hetnb.models.registry import find_model
+    "The seconds of one run with the default settings, on a problem that has served no run yet."
+    from hetnb.models.registry import configure, find_model
+    from hetnb.models.settings import Settings
     from hetnb.training.train import train
 
-    problem = replace(_problem(data, features, "float32"))
-    settings, _ = cell_settings(problem.graph, features, find_model(model), Options())
+    problem, spec = replace(_problem(data, features, "float32")), find_model(model)
+    settings = configure(spec, Settings(), dict(spec.defaults))
     started = time.process_time()
     train(model, problem, settings, split=0)
     return time.process_time() - started

@@ -65,17 +65,17 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
 # %% ../../nbs/models/01_kernels.ipynb #9da641e2
 NARROW = 2 * LANES  # the widest `x` that `sum_rows` takes
-_AHEAD = 16  # entries, whose rows of `x` are already on their way from memory
+_AHEAD: Any = np.uint64(16)  # entries, whose rows of `x` are already on their way from memory
 
 
 @kernel
 def sum_rows(starts: ndarray, columns: ndarray, values: ndarray, x: ndarray, bias: ndarray, out: ndarray) -> None:
     "`P @ x + bias`. `bias` is a matrix of one row, or of none to leave it out."
-    has_right, last = x.shape[1] > LANES, len(columns) - 1
+    has_right, last = x.shape[1] > LANES, np.uint64(len(columns) - 1)
     for i in prange(len(out)):
         left, right = zeros(), zeros()
         for e in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):  # unsigned, so never counted from the end
-            soon = columns[np.uint64(min(np.int64(e) + _AHEAD, last))]
+            soon = columns[min(e + _AHEAD, last)]
             prefetch(x, soon, 0)
             left = left + load(x, columns[e], 0) * values[e]
             if has_right:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .adjacency import Adjacency
 from .operators import Input, attention_weights, dropout, linear, top, weighted_sum
-from .sparse import Pattern, Sparse
+from .sparse import Pattern
 
 # %% ../../nbs/models/04_layers.ipynb #4016de63
 def _uniform(bound: float, *shape: int) -> nn.Parameter:
@@ -54,10 +54,9 @@ class Convolution(nn.Module):
 
     def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         inputs, outputs = self.weight.shape
-        dense = not isinstance(x, Sparse)
-        if dense and (inputs < outputs or adjacency.narrows):
+        if isinstance(x, Tensor) and (inputs < outputs or adjacency.narrows):
             out = linear(adjacency.aggregate(self.matrix, x), self.weight, self.bias)
-        elif dense and adjacency.is_whole and self.ego is not None:
+        elif isinstance(x, Tensor) and adjacency.is_whole and self.ego is not None:
             both = linear(x, torch.cat([self.weight, self.ego.weight], dim=1))  # (nodes, 2 * outputs)
             biases: list[Tensor] = [bias for bias in (self.bias, self.ego.bias) if bias is not None]
             bias = reduce(torch.add, biases) if biases else None

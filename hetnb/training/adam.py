@@ -25,7 +25,7 @@ class Adam:
 
     def __init__(self, groups: Iterable[Any], lr: float, weight_decay: float, decoupled: bool) -> None:
         given = list(groups)
-        usual = {"lr": lr, "weight_decay": weight_decay, **_DEFAULTS}
+        usual: dict[str, Any] = {"lr": lr, "weight_decay": weight_decay, **_DEFAULTS}
         self.function, self.weights = adamw if decoupled else adam, list[Tensor]()
         self.groups: list[tuple[range, dict[str, Any]]] = []  # places in `weights`, and their options
         self.moments: dict[int, dict[str, Tensor]] = {}  # by place, for each weight that has had a gradient
