@@ -54,9 +54,10 @@ class Convolution(nn.Module):
 
     def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         inputs, outputs = self.weight.shape
+        small = outputs <= 32 or x.shape[0] <= 2048  # so that each call costs more than its reading of memory
         if isinstance(x, Tensor) and (inputs < outputs or adjacency.narrows):
             out = linear(adjacency.aggregate(self.matrix, x), self.weight, self.bias)
-        elif isinstance(x, Tensor) and adjacency.is_whole and self.ego is not None:
+        elif isinstance(x, Tensor) and small and adjacency.is_whole and self.ego is not None:
             both = linear(x, torch.cat([self.weight, self.ego.weight], dim=1))  # (nodes, 2 * outputs)
             biases: list[Tensor] = [bias for bias in (self.bias, self.ego.bias) if bias is not None]
             bias = reduce(torch.add, biases) if biases else None
