@@ -7,13 +7,14 @@ __all__ = ['glorot', 'Linear', 'LayerNorm', 'Convolution', 'gcn_conv', 'mean_con
 
 # %% ../../nbs/models/04_layers.ipynb #0bae747b
 import math
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
 
 from .adjacency import Adjacency
 from .operators import Input, attention_weights, dropout, linear, top, weighted_sum
-from .sparse import Pattern, Sparse
+from .sparse import Pattern
 
 # %% ../../nbs/models/04_layers.ipynb #4016de63
 def _uniform(bound: float, *shape: int) -> nn.Parameter:
@@ -53,12 +54,17 @@ class Convolution(nn.Module):
 
     def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         inputs, outputs = self.weight.shape
-        if (inputs < outputs or adjacency.narrows) and not isinstance(x, Sparse):
-            out = linear(adjacency.aggregate(self.matrix, x), self.weight)
+        small = outputs <= 32 or x.shape[0] <= 2048  # so that each call costs more than its reading of memory
+        if isinstance(x, Tensor) and (inputs < outputs or adjacency.narrows):
+            out = linear(adjacency.aggregate(self.matrix, x), self.weight, self.bias)
+        elif isinstance(x, Tensor) and small and adjacency.is_whole and self.ego is not None:
+            both = linear(x, torch.cat([self.weight, self.ego.weight], dim=1))  # (nodes, 2 * outputs)
+            biases: list[Tensor] = [bias for bias in (self.bias, self.ego.bias) if bias is not None]
+            bias = reduce(torch.add, biases) if biases else None
+            return adjacency.with_ego(self.matrix).affine(both.reshape(-1, outputs), bias)
         else:
-            out = adjacency.aggregate(self.matrix, linear(x, self.weight))
-        if self.bias is not None:
-            out = out.add_(self.bias.to(out.dtype))
+            matrix, sources = adjacency.hop(self.matrix, linear(x, self.weight))
+            out = matrix.affine(sources, self.bias)
         return out if self.ego is None else out.add_(self.ego(top(x, len(out))))
 
 

@@ -20,7 +20,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from . import kernels
+
 # %% ../../nbs/models/00_sparse.ipynb #8f21873b
+_NO_ROWS = np.empty((0, 0), np.float32)
+
+
 @dataclass(eq=False)
 class Pattern:
     "The places of a sparse matrix's entries, row by row."
@@ -31,7 +36,11 @@ class Pattern:
 
     @property
     def height(self) -> int:
-        return len(self.starts) - 1
+        return self.starts.shape[0] - 1
+
+    @cached_property
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return kernels.as_array(self.starts), kernels.as_array(self.columns)
 
     @cached_property
     def rows(self) -> Tensor:
@@ -48,13 +57,22 @@ class Pattern:
         starts = F.pad(torch.bincount(self.columns, minlength=self.width).cumsum(0), (1, 0))
         return Pattern(starts, self.rows[self.by_column], self.height)
 
-    def sum_rows(self, values: Tensor | None, x: Tensor) -> Tensor:
-        "The product with `x` of the matrix that has `values` (by default ones) in these places."
+    def sum_rows(self, values: Tensor | None, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        "`P @ x + bias`, where P has `values` (by default ones) in these places. Call it with gradients off."
+        rows, width = x.shape
+        if rows < self.width:
+            raise ValueError(f"A matrix of {self.width} columns cannot multiply one of {rows} rows.")
+        if values is not None and kernels.has_kernels(x) and width <= kernels.NARROW:
+            out = x.new_empty(self.height, width)
+            row = _NO_ROWS if bias is None else kernels.as_array(bias.float()).reshape(1, width)
+            kernels.sum_rows(*self._arrays, values.float(), x, row, out)
+            return out
         weights = None if values is None else values.detach().to(x.dtype)
         x = x.detach().contiguous()
-        return F.embedding_bag(
+        out = F.embedding_bag(
             self.columns, x, self.starts, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
+        return out if bias is None else out.add_(bias.to(out.dtype))
 
 # %% ../../nbs/models/00_sparse.ipynb #4f8c926d
 BYTES_PER_ENTRY = 48  # indices and values, both ways round
@@ -91,8 +109,13 @@ class Sparse:
         return self.values[self.pattern.by_column]
 
     def __matmul__(self, x: Tensor) -> Tensor:
-        product = _SparseProduct.apply(x, self)
-        return product if self.shift is None else product + self.shift @ x
+        return self.affine(x)
+
+    def affine(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        "`self @ x + bias`, where `bias` is a vector."
+        if self.shift is not None:
+            bias = self.shift @ x if bias is None else self.shift @ x + bias
+        return _SparseProduct.apply(x, bias, self)
 
     def __getitem__(self, rows: Tensor) -> Sparse:
         "Those rows. The result is kept while `rows` lives, since a loop asks for the same ones every epoch."
@@ -112,10 +135,12 @@ class Sparse:
 # %% ../../nbs/models/00_sparse.ipynb #2e407301
 class _SparseProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: Sparse) -> Tensor:
+    def forward(ctx: Any, x: Tensor, bias: Tensor | None, matrix: Sparse) -> Tensor:
         ctx.matrix = matrix
-        return matrix.pattern.sum_rows(matrix.values, x)
+        return matrix.pattern.sum_rows(matrix.values, x, bias)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        return ctx.matrix.pattern.transposed.sum_rows(ctx.matrix.transposed_values, grads[0]), None
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        matrix, grad, (of_x, of_bias, _) = ctx.matrix, grads[0], ctx.needs_input_grad
+        x_grad = matrix.pattern.transposed.sum_rows(matrix.transposed_values, grad) if of_x else None
+        return x_grad, grad.sum(0) if of_bias else None, None
