@@ -2309,6 +2309,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
             'hetnb.study.lineup': { 'hetnb.study.lineup.Entry': ('study/lineup.html#entry', 'hetnb/study/lineup.py'),
                                     'hetnb.study.lineup.Entry.cell': ('study/lineup.html#entry.cell', 'hetnb/study/lineup.py'),
                                     'hetnb.study.lineup.Lane': ('study/lineup.html#lane', 'hetnb/study/lineup.py'),
+                                    'hetnb.study.lineup._fixed_options': ('study/lineup.html#_fixed_options', 'hetnb/study/lineup.py'),
                                     'hetnb.study.lineup._trials': ('study/lineup.html#_trials', 'hetnb/study/lineup.py'),
                                     'hetnb.study.lineup.make_entry': ('study/lineup.html#make_entry', 'hetnb/study/lineup.py'),
                                     'hetnb.study.lineup.on_control': ('study/lineup.html#on_control', 'hetnb/study/lineup.py'),

@@ -145,7 +145,7 @@ def fork_workers(count: int | None, isolate: bool = False) -> None:
     """
     if not OWN_PROCESS.is_set() or sys.platform != "linux" or "torch" in sys.modules or (count == 1 and not isolate):
         return
-    import torch._dynamo  # the first optimiser would import it
+    import torch
 
     import hetnb.grid.trial  # noqa: F401
 
