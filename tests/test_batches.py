@@ -242,8 +242,8 @@ def test_a_study_of_a_large_graph_economises_and_says_so(graph, tmp_path, monkey
     monkeypatch.setattr(type(graph), "is_large", True)
     result = hetnb.run_study(graph, tmp_path, "native", "trees_graph@rows=300,label_propagation,sage", trials=1)
     runs = hetnb.read_runs(tmp_path / "runs.csv").groupby("model").options.first()
-    assert (result["splits"], result["seeds"], result["graph_helps"]) == (1, 2, "yes")
-    assert result["search"]["in_batches"] == ["mlp", "sage"] and "a sample of 300" in result["cautions"][0]
+    assert (result["splits"], result["seeds"], result["graph_helps"]) == (4, 1, "yes")
+    assert set(result["search"]["in_batches"]) == {"mlp", "sage"} and "a sample of 300" in result["cautions"][0]
     assert "rows=150000" in runs["trees"] and "hops=2" in runs["label_propagation"]
 
 

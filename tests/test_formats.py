@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hetnb
@@ -86,3 +87,24 @@ def test_the_verdict_can_still_be_put_in_words():
 
     result = json.loads((GRIDS / "verdict.json").read_text())
     assert f"{result['best']['model']} with native" in " ".join(about_verdict(result))
+
+
+@pytest.mark.parametrize("name", ["trees", "network", "propagation", "ensemble"])
+def test_a_predictor_of_format_1_scores_as_it_did_and_can_be_saved_again(name, tmp_path):
+    folder = Path(__file__).parent / "data" / "format_1_predictors"
+    expected = pd.read_csv(folder / "scores.csv", dtype={"class": str}).query("model == @name")
+    hetnb.load_predictor(folder / name).save(tmp_path)
+    for each in (folder / name, tmp_path):
+        scores = hetnb.load_predictor(each).predict(folder / "graph.npz")
+        assert scores["class"].tolist() == expected["class"].tolist()
+        assert np.allclose(scores.p_1, expected.p_1, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:These runs differ")
+def test_the_store_of_a_study_that_tuned_within_each_split():
+    folder = Path(__file__).parent / "data" / "format_1_study"
+    runs, table = hetnb.read_runs(folder), hetnb.read_runs(folder / "table.csv")
+    assert (
+        dict(zip(table.key, table.stage, strict=True)).items() <= dict(zip(runs.key, runs.stage, strict=True)).items()
+    )
+    assert set(runs.tuned_on) == {"each"} and "tune" in set(runs.stage) and len(hetnb.best_cells(runs))

@@ -59,7 +59,7 @@ def test_a_model_from_one_file_is_tuned_and_judged(graph, run, tmp_path):
     result = hetnb.run_study(graph, tmp_path / "out", model=f"{tmp_path}/my.py:Hops", **options)
     assert (result["best"]["model"], result["graph_helps"]) == ("Hops", "yes")
     runs = hetnb.read_runs(tmp_path / "out/runs.csv").query("model == 'Hops'")
-    assert set(runs.options[runs.stage == "tune"]) == {"hops=0"}  # it lost on every split
+    assert set(runs.options[runs.stage == "tune"]) == {"hops=0"}  # it lost the search
     assert set(runs.options[runs.stage == "final"]) == {"hops=1"} and runs.hidden.isna().all()
 
 

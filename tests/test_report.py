@@ -12,7 +12,6 @@ from hetnb.papers.maji.published import published
 from hetnb.report.findings import say
 from hetnb.report.tables import score_table
 from hetnb.stats.experiments import simulate_runs
-from hetnb.stats.verdict import verdict
 from hetnb.workflows.report import render_report, write_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.core.errors.HetnbWarning", "ignore:Glyph")
@@ -24,13 +23,13 @@ def odd_report(tmp_path_factory):
     means = {name: dict(zip(["mlp", *NAMES], np.linspace(0.4, 0.8, 5), strict=True)) for name in NAMES[1:3]}
     runs = simulate_runs(means, splits=3).iloc[:-3].assign(dataset="../" + NAMES[2], **{f"f1_{NAMES[2]}": 0.5})
     sections = {NAMES[1]: [NAMES[1]], "Audit": pd.DataFrame({NAMES[0]: NAMES})}
-    return render_report(runs, tmp_path_factory.mktemp("report"), verdict=verdict(runs), sections=sections).parent
+    return render_report(runs, tmp_path_factory.mktemp("report"), sections=sections).parent
 
 
 def test_the_page_is_self_contained_and_names_stay_text(odd_report):
     page = (odd_report / "index.html").read_text()
     assert "<i>" not in page and "&lt;i&gt;a_b" in page and ">missing<" in page
-    assert re.findall("<h2[^>]*>(.*?)<", page)[0] == "Verdict"
+    assert re.findall("<h2[^>]*>(.*?)<", page)[0] == "&lt;i&gt;a_b&lt;/i&gt;"
     assert all(source.startswith("data:image/png") for source in re.findall('src="(.*?)"', page))
     linked = {link for link in re.findall('href="(.*?)"', page) if not link.startswith("#")}
     assert linked == {path.relative_to(odd_report).as_posix() for path in odd_report.glob("*/*")}
@@ -73,9 +72,8 @@ def test_every_table_and_figure_of_the_paper_has_a_counterpart(tmp_path, monkeyp
 )
 def test_the_barest_grids_render_without_nonsense(tmp_path, rows):
     runs = pd.DataFrame(rows, columns=["features", "model", "split"]).assign(score=0.5, val_score=0.5)
-    result = verdict(runs)
-    text = re.sub("<.*?>", " ", render_report(runs, tmp_path, verdict=result).read_text())
-    assert result["graph_helps"] == "unclear" and "50.00" in text
+    text = re.sub("<.*?>", " ", render_report(runs, tmp_path).read_text())
+    assert "50.00" in text
     assert not re.search(r"\b(nan|inf|None)\b", text)
 
 

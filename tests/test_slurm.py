@@ -1,6 +1,7 @@
 """Slurm: its options and script, which need no cluster, and real jobs, which `make test-slurm` runs."""
 
 import importlib
+import json
 import os
 import shlex
 import signal
@@ -12,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import nbformat
+import psutil
 import pytest
 import torch
 from grid_support import PUPPET, Puppet, assert_same_store, run, tiny_graph, until
@@ -309,6 +311,39 @@ def test_a_killed_worker_costs_its_task_one_run(cluster, tmp_path, capsys):
     options = ["--splits", "3", "--epochs", "3", "--slurm", "--wait", "--memory", "2G"]
     assert main(["run", "graph.npz", "--model", puppet.model, "--results", str(puppet.store), *options]) == 1
     assert "worker process died" in capsys.readouterr().err and len(hetnb.read_runs(puppet.store)) == 2
+
+
+def test_a_studys_dry_run_shows_its_one_job(tmp_path, no_slurm, capsys):
+    flags = ["--slurm", "--dry-run", "--concurrency", "3", "--time", "2h", "--time-limit", "1h"]
+    assert main(["study", "shop", "-o", str(tmp_path / "out"), *flags]) == 0
+    assert "--array=0-2%3" in capsys.readouterr().out and not list(tmp_path.iterdir())
+
+
+@pytest.mark.slurm
+def test_a_study_queues_once_and_outlives_a_killed_worker_and_a_cancelled_task(cluster, tmp_path):
+    puppet = Puppet(tmp_path / "own")
+    puppet.order("die")
+    puppet.order("hold")
+    hetnb.save_npz(hetnb.csbm3h(0.95, 1, 0, nodes=600, width=3), "graph.npz")
+    models = f"label_propagation,{puppet.model},{puppet.model}@lr=0.1"
+    command = ["study", "graph.npz", "-o", "out", "--results", str(puppet.store), "--model", models]
+    command += ["--trials=1", "--epochs=3", "--slurm", "--concurrency=2", "--memory=2G", "--time-limit=2h"]
+    program = [sys.executable, "-c", "from hetnb.cli.main import main; exit(main())"]
+    with subprocess.Popen([*program, *command], stderr=subprocess.PIPE, text=True) as launcher:
+        try:
+            held = until(lambda: not (puppet.folder / "die").exists() and puppet.held())[0]
+            task = psutil.Process(held).environ()
+            ask("scancel", f"{task['SLURM_ARRAY_JOB_ID']}_{task['SLURM_ARRAY_TASK_ID']}")
+            until(lambda: held not in puppet.held())
+        finally:
+            puppet.release()
+        said = launcher.communicate()[1]
+    result = json.loads(Path("out/verdict.json").read_text())
+    assert launcher.returncode == 1 and said.count("Submitted job") == 1
+    assert result["graph_helps"] == "yes" and result["search"]["stopped"] == "finished"
+    assert len(result["failed"]) == 1 and "worker process died" in result["failed"][0]
+    assert len(hetnb.read_runs(puppet.store)) > 20 and hetnb.load_predictor("out")
+    until(queue_is_empty)
 
 
 @pytest.mark.slurm

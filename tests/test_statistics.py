@@ -1,4 +1,3 @@
-import json
 import runpy
 from pathlib import Path
 
@@ -9,14 +8,14 @@ from scipy import stats
 from sklearn import metrics
 from statsmodels.stats.anova import AnovaRM
 
+import hetnb
 from hetnb import best_cells, gains, interactions, paired_tests, rank_stability
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.scores import SCORES
 from hetnb.stats.controls import variant_effects_of
 from hetnb.stats.evidence import BOOTSTRAP, Evidence, bootstrap_scores
-from hetnb.stats.experiments import experiments, simulate_runs
+from hetnb.stats.experiments import experiments, only, simulate_runs
 from hetnb.stats.ranks import contrasts_of
-from hetnb.stats.verdict import verdict
 
 ROOT = Path(__file__).parents[1]
 MEANS = {"fasttext": {"gcn": 0.65, "sage": 0.60, "mlp": 0.5}, "bert": {"gcn": 0.64, "sage": 0.84, "mlp": 0.76}}
@@ -69,7 +68,7 @@ def test_experiments_are_never_pooled(runs, column):
         table = paired_tests(mixed)
     assert set(table.model_a) == {"sage"} and column in table
     with pytest.raises(HetnbError, match="cannot be pooled"):
-        verdict(mixed)
+        only(experiments(mixed))
 
 
 def test_namesakes_are_kept_apart_and_clashes_refused(runs):
@@ -140,31 +139,9 @@ def test_bootstrap_scores_as_scikit_learn():
     assert SCORES["balanced_accuracy"].function(*counts) == metrics.balanced_accuracy_score(truth, guess)
 
 
-@pytest.mark.parametrize(
-    "mlp, rewired, noise, expected",
-    [(0.6, 0.6, 0.01, "yes"), (0.7, 0.6, 0.001, "no"), (0.7, 0.7, 0.05, "unclear"), (0.6, 0.7, 0.001, "unclear")],
-)
-def test_does_the_graph_help(mlp, rewired, noise, expected):
-    real = simulate_runs({"x": {"sage": 0.7, "mlp": mlp}}, noise=noise)
-    control = simulate_runs({"x": {"sage": rewired}}, noise=noise, seed=1).assign(graph_hash="other")
-    runs = pd.concat([real.assign(variant="epochs=5"), control.assign(variant="control=rewired,epochs=5")])
-    result = verdict(runs)
-    assert result["graph_helps"] == expected and list(result["against"]) == ["no_graph", "mlp", "rewired"]
-    assert json.loads(json.dumps(result, allow_nan=False)) == result
-
-
-def test_the_choice_is_made_on_validation_within_each_split(runs):
-    wins = (runs.features == "fasttext") & (runs.model == np.where(runs.split < 7, "gcn", "mlp"))
-    result = verdict(runs.assign(val_score=wins.astype(float), predicted_classes=np.where(runs.index == 0, 1, 3)))
-    assert result["best"] == {"features": "fasttext", "model": "gcn", "chosen_on": 7}
-    assert result["score"]["mean"] == pytest.approx(runs.macro_f1[wins].mean())
-    assert result["one_class"] == [{"features": "fasttext", "model": "gcn", "runs": 1, "of": 10}]
-
-
 def test_controls_on_other_splits_or_features_are_not_paired(runs):
     control = runs.assign(variant="control=rewired")
-    with pytest.warns(HetnbWarning, match="leaves them out"):
-        assert list(verdict(pd.concat([runs, control.assign(splits_hash="other")]))["against"]) == ["no_graph", "mlp"]
+    assert variant_effects_of(experiments(pd.concat([runs, control.assign(splits_hash="other")]))).empty
     with pytest.warns(HetnbWarning, match="not paired"):
         assert variant_effects_of(experiments(pd.concat([runs, control.assign(features_hash="other")]))).empty
 
@@ -172,15 +149,15 @@ def test_controls_on_other_splits_or_features_are_not_paired(runs):
 def test_one_fixed_split_needs_the_bootstrap():
     cells = {(name, model, ""): score for name, by_model in MEANS.items() for model, score in by_model.items()}
     runs, predictions = fixed_split(cells | {("bert", "sage", "control=rewired"): 0.7})
-    result = verdict(runs, predictions=predictions)
-    gain = result["against"]["rewired"]
-    assert (result["graph_helps"], result["seeds"], gain["n"], gain["method"]) == ("yes", 5, 1, BOOTSTRAP)
-    assert gain["low"] < 0.14 < gain["high"] and result["effects"]["interaction"]["p"] < 0.001
+    (gain,) = variant_effects_of(experiments(runs), predictions).itertuples()
+    assert (gain.n, gain.method) == (1, BOOTSTRAP) and gain.low < -0.14 < gain.high
+    runs = runs[runs.variant == ""]
+    assert hetnb.interactions(runs, predictions=predictions).set_index("effect").p["interaction"] < 0.001
     with pytest.warns(HetnbWarning, match="test predictions"):
-        assert verdict(runs)["graph_helps"] == "unclear"
+        assert hetnb.paired_tests(runs).p.isna().all()
     truth, guess = predictions["bertsage0"]
     with pytest.raises(HetnbError, match="same test nodes"):
-        verdict(runs, predictions=predictions | {"bertsage0": (truth[::-1], guess)})
+        hetnb.paired_tests(runs, predictions=predictions | {"bertsage0": (truth[::-1], guess)})
 
 
 def test_default_tests_hold_their_level_in_the_null_simulation():

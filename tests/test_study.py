@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from grid_support import Puppet
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import hetnb
@@ -17,6 +18,7 @@ from hetnb.cli.main import main
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits
 from hetnb.data.example import write_example
+from hetnb.grid.store import Store
 from hetnb.report.findings import about_verdict, say
 
 SMALL = {"model": "sage", "epochs": 30, "hidden": 16, "workers": 1, "trials": 1}
@@ -122,8 +124,7 @@ def test_a_study_in_time_then_next_months_tables(tmp_path, capsys):
     gain, (skipped,) = result["against"]["no_graph"], result["search"]["skipped"]
     assert gain["low"] < gain["gain"] < gain["high"] and skipped["model"] == "linkx" and "inductive" in skipped["why"]
     runs, saved = hetnb.read_runs(tmp_path / "study/runs.csv"), result["predictor"]
-    measured = runs[(runs.model == saved["model"]) & ~runs.variant.str.contains("control")].roc_auc
-    assert abs(measured - saved["test_score"]).min() < 1e-5
+    assert saved["test_score"] == pytest.approx(result["score"]["mean"]) and runs.seed.nunique() == 5
     assert main(["predict", f"{tmp_path}/study", f"{tmp_path}/next_month", "-o", f"{tmp_path}/p.csv"]) == 0
     assert len(pd.read_csv(tmp_path / "p.csv")) == 2200
 
@@ -153,13 +154,45 @@ def test_degrees_get_the_credit_only_after_a_test_against_rewiring(rival, low, b
     assert ("how many neighbours" in " ".join(say("evidence", result, template="verdict.txt"))) == blamed
 
 
-@pytest.mark.parametrize(("cheapest", "named"), [("mlp", True), ("gprgnn", False)])
-def test_where_the_graph_does_not_help_the_headline_names_a_cheaper_equal(cheapest, named):
-    result = {
-        "best": {"features": "table", "model": "gprgnn", "chosen_on": 3},
-        "cheapest": {"features": "table", "model": cheapest},
-        "score": {"mean": 0.5, "std": 0.01, "splits": 5},
-        **{"graph_helps": "no", "margin": 0.01, "metric": "accuracy", "against": {}},
-    }
-    headline = say("answer", result, template="verdict.txt")[0]
-    assert "does not help" in headline and (f"{cheapest} with table would also do" in headline) == named
+SLOW = """
+import time, torch
+
+class Slow(torch.nn.Linear):
+    def __init__(self, in_channels, out_channels):
+        super().__init__(in_channels, out_channels)
+
+    def forward(self, x, edge_index):
+        time.sleep(0.5 * self.training)
+        return super().forward(x)
+"""
+
+
+def test_too_little_time_is_unclear_and_a_rerun_resumes_the_paused_run(tmp_path, monkeypatch):
+    (tmp_path / "slow.py").write_text(SLOW)
+    graph, options = hetnb.csbm3h(0.9, 1, 0, nodes=300), SMALL | {"model": f"{tmp_path}/slow.py:Slow", "epochs": 200}
+    result = hetnb.run_study(graph, tmp_path, time_limit="15s", patience=200, **options)
+    assert result["graph_helps"] == "unclear" and "too little time" in about_verdict(result)[0]
+    had = max(len(pause["scores"]) for pause in Store(tmp_path / "runs").paused().values())
+    steps = []
+    monkeypatch.setattr(time, "sleep", steps.append)
+    result = hetnb.run_study(graph, tmp_path, patience=200, **options)
+    assert had and steps.count(0.5) == 8 * 200 - had and result["search"]["stopped"] == "finished"
+
+
+def test_a_yes_whose_control_did_not_run_is_unclear(tmp_path, monkeypatch):
+    monkeypatch.setattr("hetnb.study.standings.Search.twins", lambda *_: [])
+    result = hetnb.run_study(hetnb.csbm3h(0.95, 1, 0, nodes=600, width=3), tmp_path, **QUICK)
+    assert (result["against"]["no_graph"]["answer"], result["graph_helps"]) == ("yes", "unclear")
+    assert "lacks the rewired control" in result["reasons"][0]
+
+
+@pytest.mark.parametrize("fate", ["die", "exhaust"])
+def test_running_out_of_memory_costs_one_run_even_with_one_worker(tmp_path, fate):
+    puppet = Puppet(tmp_path / "own")
+    puppet.order(fate)
+    hetnb.save_npz(hetnb.csbm3h(0.95, 1, 0, nodes=600, width=3), tmp_path / "g.npz")
+    command = ["study", tmp_path / "g.npz", "-o", tmp_path, "--model", f"{puppet.model},label_propagation"]
+    program = [sys.executable, "-c", "from hetnb.cli.main import main; exit(main())"]
+    assert subprocess.run([*program, *command, "--workers=1", "--trials=1", "--epochs=5"]).returncode == 1
+    result = json.loads((tmp_path / "verdict.json").read_text())
+    assert result["graph_helps"] == "yes" and len(result["failed"]) == 1 and hetnb.load_predictor(tmp_path)

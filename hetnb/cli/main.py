@@ -6,6 +6,8 @@
 __all__ = ['main']
 
 # %% ../../nbs/cli/02_main.ipynb #20354561
+import atexit
+import gc
 import io
 import os
 import sys
@@ -40,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # for terminals that cannot show ±
     if argv is None:  # and not a call from Python
         OWN_PROCESS.set()
+        atexit.register(gc.freeze)  # or Python spends a second on PyTorch's objects as it exits
     try:
         return _dispatch(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:  # as under `| head`

@@ -149,6 +149,9 @@ def fork_workers(count: int | None, isolate: bool = False) -> None:
 
     import hetnb.grid.trial  # noqa: F401
 
+    if isolate:  # a study, whose first runs are trees
+        import lightgbm  # noqa: F401
+
     with warnings.catch_warnings(action="ignore"):  # loky prefers its own way of starting processes
         for _ in range(count or min(8, torch.get_num_threads())):
             start = {"initializer": _start_worker, "initargs": (os.getpid(),)}

@@ -36,11 +36,11 @@ def series_style(index: int) -> dict[str, Any]:
 
 
 @styled()
-def figure_bytes(figure: Figure, kind: str = "png", dpi: int = 150) -> bytes:
+def figure_bytes(figure: Figure, kind: str = "png", dpi: int = 150, box: Any = "tight") -> bytes:
     "`figure` as a `png` or `pdf` file. It holds no date, so the same figure gives the same bytes."
     buffer = io.BytesIO()
     metadata = {"CreationDate": None} if kind == "pdf" else {"Software": None}
-    figure.savefig(buffer, format=kind, dpi=dpi, metadata=metadata, bbox_inches="tight")
+    figure.savefig(buffer, format=kind, dpi=dpi, metadata=metadata, bbox_inches=box)
     return buffer.getvalue()
 
 
@@ -54,10 +54,14 @@ def new_figure(width: float = 6.4, height: float = 3.8) -> Figure:
     return _NotebookFigure(figsize=(width, height), layout="constrained")
 
 
+@styled()
 def write_figure(figure: Figure, stem: str | Path) -> list[Path]:
     "Write `stem.pdf` and `stem.png`, and return their paths."
     paths = [Path(f"{stem}.pdf"), Path(f"{stem}.png")]
+    figure.draw_without_rendering()  # the layout is most of the work, so both files share it
+    box = figure.get_tightbbox().padded(0.1)
+    figure.set_layout_engine(None)
     for path in paths:
         with atomic_write(path) as file:
-            file.write(figure_bytes(figure, path.suffix[1:]))
+            file.write(figure_bytes(figure, path.suffix[1:], box=box))
     return paths

@@ -70,12 +70,9 @@ def bootstrap_interval(differences: ArrayLike, resamples: int = 10_000) -> tuple
 
 def holm(p: ArrayLike) -> np.ndarray:
     "Holm's adjusted p-values. NaN stays NaN and is not counted in the family."
-    from statsmodels.stats.multitest import multipletests
-
-    adjusted = np.array(p, dtype=float)
-    tested = ~np.isnan(adjusted)
-    if tested.any():
-        adjusted[tested] = multipletests(adjusted[tested], method="holm")[1]
+    adjusted = np.array(p, dtype=float)  # statsmodels' would collect all garbage at each call, which takes 0.4 s
+    order = np.argsort(adjusted)[: np.count_nonzero(~np.isnan(adjusted))]
+    adjusted[order] = np.maximum.accumulate(adjusted[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return adjusted
 
 # %% ../../nbs/stats/01_significance.ipynb #695b46a3

@@ -21,7 +21,7 @@ from .standings import CONTROL_LANES, Search, Standings, promise
 SEARCH_SHARE = 0.35  # of the total, before the finals begin
 OPENING_SHARE = 0.005  # for a network's first run, before it pauses
 FALLBACK_SHARE = 0.05
-FINALIST_SHARE = 0.45  # the most that one model's runs on all lanes may be expected to take
+FINALIST_SHARE = 0.5  # the most that one model's runs on all lanes may be expected to take
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def finalists(standings: Standings, budget: Budget) -> dict[Entry, RunSpec]:
         for trial in standings.finished(entry):
             bill = standings.bill(entry, trial)
             begun = any(map(records.seconds, standings.search.runs(trial)[1:] + standings.search.twins(trial)))
-            if not bill.runs or (bill.seconds <= seconds * (1 if begun else 0.75) and bill.longest < budget.left):
+            if not bill.runs or (bill.seconds <= seconds * (1 if begun else 0.8) and bill.longest < budget.left):
                 chosen[entry], seconds = trial, seconds - bill.seconds
                 break
     return chosen
@@ -137,9 +137,9 @@ class Steps:
 
     @cached_property
     def spare(self) -> float:
-        "The unspent seconds, less those that are set aside for the leading finalist of each side."
-        leaders = {entry.uses_graph: (entry, trial) for entry, trial in reversed(self.finalists.items())}
-        return self.budget.unspent - 1.5 * sum(self.standings.bill(*leader).seconds for leader in leaders.values())
+        "The unspent seconds, less those that are set aside for the first finalist without the graph and two with it."
+        free, graph = ([its for its in self.finalists.items() if its[0].uses_graph == side] for side in (False, True))
+        return self.budget.unspent - 1.3 * sum(self.standings.bill(*its).seconds for its in free[:1] + graph[:2])
 
     def openings(self, entries: Sequence[Entry]) -> Iterator[Order]:
         records = self.standings.records

@@ -33,7 +33,7 @@ def _entries(plan: Plan, inputs: Inputs, options: Options, named: Any, lane: Lan
     entries: list[Entry] = []
     for features in inputs.features:
         cells, now, ready = [cell for cell in plan.cells if cell.template.features == features], time.monotonic(), None
-        with until(now + (deadline - now) / 3 if entries else deadline):
+        with until(now + (deadline - now) / 3 if entries else max(deadline, now + 3)):
             ready = inputs.problem(on_lane(cells[0].template, lane))
         if ready:
             entries += [make_entry(cell, lane, inputs, options, named) for cell in cells]

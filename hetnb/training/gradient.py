@@ -98,7 +98,8 @@ def _memory(spec: ModelSpec, problem: Problem, settings: Settings) -> dict[str, 
             layers = _built(spec, problem, replace(settings, hidden=min(settings.hidden, 64))).modules()
             messages = any(hasattr(layer, "propagate") for layer in layers)  # PyG holds one for each arc
     else:
-        with torch.device("meta"):  # shapes without storage
+        small = weights + nodes * width < 2**23  # the device "meta" needs no storage, but takes a second to import
+        with repeatable(0, torch.device("cpu")), torch.device("cpu" if small else "meta"):
             weights = sum(parameter.numel() for parameter in _built(spec, problem, settings).parameters())
     if settings.batch_size:
         return batch_memory(spec, problem, settings, reach(spec, problem, settings), width) | {"weights": 16 * weights}

@@ -238,7 +238,7 @@ def run_study(
         warn(finding)
     print(f"Studying {graph.name}: {sizes}. Ctrl-C stops early.", file=sys.stderr)
     by_size = (1e-5 if graph.is_large else 6e-6) * (graph.num_nodes + graph.num_edges)
-    clock = Clock(start, limit, closing=min(0.4 * limit, 5 + 0.01 * limit + by_size))
+    clock = Clock(start, limit, closing=min(0.4 * limit, 6.5 + 0.007 * limit + by_size))
     if not launch.slurm:
         inputs.memory = memory_per_worker(inputs, here.workers)
     elif launch.slurm.memory and not launch.slurm.uses_gpu:

@@ -1,0 +1,115 @@
+"""How a study spends its time, on the fake clock and with the made-up models of the scheduler's notebook."""
+
+import copy
+from collections import Counter
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from hetnb.grid.schedule import Records
+from hetnb.grid.spec import RunSpec
+from hetnb.models.settings import Settings
+from hetnb.study.lineup import Entry, Lane
+from hetnb.study.scheduler import schedule
+from hetnb.study.standings import Search, Standings
+
+LESSON = {"schedule": schedule, "RunSpec": RunSpec, "Settings": Settings, "Entry": Entry, "Search": Search}
+for cell in nbformat.read(Path(__file__).parents[1] / "nbs/study/03_scheduler.ipynb", 4).cells:
+    if cell.source.startswith(("def play(", "WORLD =")):
+        exec(cell.source, LESSON)
+play, world, made_up_search = (LESSON[name] for name in ("play", "world", "made_up_search"))
+FOLDS = [Lane(fold, 0) for fold in range(4)]
+
+
+def study(limit, workers=2, world=world, records=None, **search):
+    search, records = made_up_search(FOLDS, **search), records or Records()
+    return search, records, play([search], workers, limit, world, records)
+
+
+def complete(search, records):
+    """The models with a trial that has run on every fold and every control."""
+    standings = Standings(search, records)
+    return {
+        entry.cell[1]
+        for entry in search.entries
+        for trial in standings.finished(entry)
+        if not standings.bill(entry, trial).runs
+    }
+
+
+@pytest.mark.parametrize("workers", [1, 2, 8])
+@pytest.mark.parametrize("limit", [20, 60, 200, 1000])
+def test_both_sides_and_the_control_finish_within_any_limit(limit, workers):
+    search, records, timeline = study(limit, workers)
+    assert max(end for _, _, end, _ in timeline) <= limit
+    assert complete(search, records) & {"trees", "mlp"} and complete(search, records) - {"trees", "mlp"}
+
+
+@pytest.mark.parametrize("limit", [150, 600])
+def test_a_late_winner_is_found_and_little_is_wasted(limit):
+    search, records, timeline = study(limit)
+    useful = sum(end - start for _, start, end, spec in timeline if spec.key in records.done)
+    assert "deep" in complete(search, records) and useful > 0.9 * sum(end - start for _, start, end, _ in timeline)
+    assert sum(spec == search.entries[4].trials[0] for *_, spec in timeline) > 1  # it was paused, and went on
+
+
+def test_every_family_has_a_run_before_any_has_a_second_and_named_models_are_first():
+    models = [spec.model for *_, spec in study(300, 1, named=["shallow"])[2]]
+    assert models[0] == "shallow" and set(models[:6]) == set(LESSON["WORLD"])
+
+
+def test_a_named_model_goes_on_to_its_end_however_far_behind():
+    def behind(spec):
+        return (20, [0.5] * 300) if spec.model == "shallow" else world(spec)
+
+    assert "shallow" in complete(*study(300, world=behind, named=["shallow"])[:2])
+
+
+def test_the_search_runs_on_one_fold_and_only_finalists_on_the_others():
+    _, records, timeline = study(600)
+    trials = {(spec.model, spec.trial, spec.split) for *_, spec in timeline if spec.key in records.done}
+    by_fold = Counter(split for *_, split in trials)
+    assert by_fold[0] > 3 * by_fold[1] and by_fold[1] == by_fold[3]
+
+
+def test_the_side_without_edges_does_not_take_the_time():
+    def dear(spec):
+        return (8, world(spec)[1]) if spec.model in ("trees", "mlp") else world(spec)
+
+    search, records, timeline = study(180, world=dear)
+    without = sum(end - start for _, start, end, spec in timeline if spec.model in ("trees", "mlp"))
+    assert without < 0.45 * 360 and "deep" in complete(search, records)
+
+
+def test_it_is_a_pure_function():
+    search, records, _ = study(30)
+    before = copy.deepcopy(records)
+    assert schedule([search], 2, records, 100) == schedule([search], 2, records, 100) != [] and records == before
+
+
+def test_a_rerun_goes_on_and_repeats_nothing():
+    search, records, _ = study(20)
+    done = set(records.done)
+    *_, timeline = study(300, records=records)
+    assert not done & {spec.key for *_, spec in timeline} and "deep" in complete(search, records)
+
+
+def test_a_failed_run_is_not_ordered_again():
+    search = made_up_search(FOLDS)
+    failed = search.entries[1].trials[0]
+    records = Records(failed={failed.key: {"cause": "killed", "diverged": False}})
+    assert failed not in [spec for *_, spec in play([search], 2, 200, world, records)]
+    assert "deep" in complete(search, records)
+
+
+def test_with_a_search_in_each_split_one_splits_scores_do_not_steer_another():
+    def keys(world):
+        searches = [made_up_search([lane], ("trees", "trees_graph", "shallow", "deep")) for lane in FOLDS[:2]]
+        return {spec.key for *_, spec in play(searches, 1, 10**5, world, Records()) if spec.split == 1}
+
+    def upset(spec):
+        seconds, scores = world(spec)
+        return seconds, [1 - score for score in scores] if spec.split == 0 else scores
+
+    assert keys(upset) == keys(world)
