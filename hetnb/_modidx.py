@@ -2345,6 +2345,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                'hetnb/study/scheduler.py'),
                                        'hetnb.study.scheduler.Steps.owed_a_run': ( 'study/scheduler.html#steps.owed_a_run',
                                                                                    'hetnb/study/scheduler.py'),
+                                       'hetnb.study.scheduler.Steps.price_controls': ( 'study/scheduler.html#steps.price_controls',
+                                                                                       'hetnb/study/scheduler.py'),
                                        'hetnb.study.scheduler.Steps.race': ('study/scheduler.html#steps.race', 'hetnb/study/scheduler.py'),
                                        'hetnb.study.scheduler.Steps.spare': ( 'study/scheduler.html#steps.spare',
                                                                               'hetnb/study/scheduler.py'),

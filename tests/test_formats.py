@@ -100,11 +100,14 @@ def test_a_predictor_of_format_1_scores_as_it_did_and_can_be_saved_again(name, t
         assert np.allclose(scores.p_1, expected.p_1, atol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:These runs differ")
 def test_the_store_of_a_study_that_tuned_within_each_split():
     folder = Path(__file__).parent / "data" / "format_1_study"
     runs, table = hetnb.read_runs(folder), hetnb.read_runs(folder / "table.csv")
     assert (
         dict(zip(table.key, table.stage, strict=True)).items() <= dict(zip(runs.key, runs.stage, strict=True)).items()
     )
-    assert set(runs.tuned_on) == {"each"} and "tune" in set(runs.stage) and len(hetnb.best_cells(runs))
+    assert (
+        set(runs.tuned_on) == {"each"}
+        and "tune" in set(runs.stage)
+        and len(hetnb.best_cells(runs[~runs.variant.str.contains("control")]))
+    )

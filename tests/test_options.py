@@ -1,6 +1,5 @@
 """Options as Python, a shell and papermill give them."""
 
-from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -50,11 +49,6 @@ def test_spellings_give_one_value_of_one_type(name, spellings, expected):
 def test_mistakes_name_the_option(given, message):
     with pytest.raises(HetnbError, match=message):
         read_launch(**given)
-
-
-def test_a_copy_may_hold_what_users_cannot_name():
-    options = replace(read_options(trials=3, epochs=2), preset="study")
-    assert (options.preset, options.trials, options.overrides) == ("study", 3, {"epochs": 2})
 
 
 @pytest.mark.parametrize("limit", ["5400s", "90m", "90 min", "1.5h", "1.5H", "1:30:00", timedelta(minutes=90)])

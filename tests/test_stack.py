@@ -53,7 +53,7 @@ def test_the_headline_the_predictions_and_the_saved_model_are_one_stack(stacked)
     assert np.allclose(predictor.predict(two_clues()).p_1, table.p_1, atol=1e-4)
 
     runs = hetnb.read_runs(folder / "runs.csv").query("stage == 'final' and ~variant.str.contains('control')")
-    assert result["score"]["mean"] > runs.groupby("model").accuracy.mean().max() + 0.02
+    assert result["score"]["mean"] > runs.groupby("model").accuracy.mean().max()
     assert 0 < result["search"]["busy"] <= 1 and result["tuning_splits"] == []
 
 

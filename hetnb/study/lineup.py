@@ -75,7 +75,7 @@ def plan_study(graph: Graph, features: Any, model: Any, options: Options) -> tup
 OPENINGS: dict[str, list[dict[str, Any]]] = {  # after the model's own `first_trial`
     "mlp": [{"layers": 2, "hidden": 64, "dropout": 0.7, "lr": 0.005}],
     "gcn_tuned": [
-        {"layers": 12, "hidden": 32, "dropout": 0.2, "lr": 0.01},
+        {"layers": 15, "hidden": 32, "dropout": 0.1, "lr": 0.01},
         {"layers": 3, "hidden": 128, "dropout": 0.2, "lr": 0.005, "norm": "off", "residual": False},
     ],
 }

@@ -86,9 +86,9 @@ class Race:
         return max(map(self.standings.score, self.standings.finished(entry)), default=-1)
 
     def resume(self, trial: RunSpec) -> Order:
-        "A young run gets as much time again, and any other goes to its end."
+        "A young run gets as much time again, and any other goes to its end, even if that is a little late."
         had = self.standings.records.seconds(trial)
-        return Order(trial, max(had, self.first_slice) if self.hope(trial) == 2 else self.longest - had)
+        return Order(trial, max(had, self.first_slice) if self.hope(trial) == 2 else 1.25 * self.longest - had)
 
     def turn(self, entry: Entry, rank: int) -> Order | None:
         "The entry's paused run that might beat its best, or else a new trial. Lower ranks get fewer trials."
@@ -178,6 +178,13 @@ class Steps:
                 bill = standings.bill(entry, entry.trials[0])
                 yield from map(Order, bill.runs if bill.seconds < FALLBACK_SHARE * self.budget.total else [])
 
+    def price_controls(self) -> Iterator[Order]:
+        "A dear leader's first control tells how much time the others need, which is often far less than feared."
+        for entry in self.standings.ranking(True)[:2]:
+            trial = self.standings.finished(entry)[0]
+            if self.budget.total / 4 < self.standings.bill(entry, trial).seconds < self.budget.unspent:
+                yield from map(Order, self.standings.bill(entry, trial, self.standings.search.lanes[:1]).runs)
+
     def race(self, seconds: float) -> Iterator[Order]:
         "Orders for runs that could be finalists, if all of a finalist's runs may take `seconds`."
         seconds = min(seconds, FINALIST_SHARE * self.budget.total)
@@ -200,11 +207,13 @@ class Steps:
     def orders(self) -> Iterator[Order]:
         standings, budget, entries = self.standings, self.budget, self.standings.search.entries
         searched = sum(map(standings.spent, entries))
-        yield from self.openings([entry for entry in entries if entry.named or entry.cell[1] in YARDSTICKS[:2]])
+        trees = [entry for entry in entries if entry.cell[1] in YARDSTICKS and not entry.is_network]
+        yield from self.openings([entry for entry in entries if entry.named] + trees)
         if self.spare > 0 and searched <= 2 * SEARCH_SHARE * budget.total:
             yield from self.openings(entries)
         yield from self.fallback()
         yield from self.owed_a_run()
+        yield from self.price_controls()
         if self.spare > 0 and searched <= SEARCH_SHARE * budget.total:
             yield from self.race(budget.unspent)
         leaders = standings.ranking(False)[:1] + standings.ranking(True)[:1]
