@@ -12,9 +12,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stderr
 from dataclasses import replace
 from functools import cache, partial
+from io import StringIO
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -64,6 +65,27 @@ def run(data: str, model: str, features: str) -> float:
     return time.process_time() - started
 
 
+def study_run(data: str, model: str) -> float:
+    "The seconds of `model`'s first run on `tfidf`, with the options that a study gives it."
+    import hetnb
+
+    with tempfile.TemporaryDirectory() as folder, redirect_stderr(StringIO()):
+        hetnb.run_study(data, folder, "tfidf", model, splits=1, seed=0, trials=1, epochs=1, workers=1)
+        runs = hetnb.read_runs(f"{folder}/runs.csv")
+    return float(runs.seconds[(runs.model == model) & ~runs.variant.str.contains("control")].item())
+
+
+def start_and_close(data: str) -> float:
+    "The seconds of `hetnb study` when all its runs are stored: the imports, the verdict, the model and the page."
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", "from hetnb.cli.main import main; exit(main())", "study", data, "-o", folder]
+        command += ["--model=trees_graph,sage", "--trials=1", "--epochs=5", "--splits=4", "--workers=2"]
+        subprocess.run(command, check=True, capture_output=True)
+        started = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True)
+        return time.perf_counter() - started
+
+
 class Case(NamedTuple):
     title: str
     data: str  # the flag that names its graph
@@ -75,13 +97,13 @@ _SHALLOW = partial(epoch, layers=3, hidden=64, epochs=100)
 CASES = {
     "deep": Case("An epoch of `sage_tuned`, 15 x 32", "deep", _DEEP),
     "deep_float32": Case("The same in float32", "deep", partial(_DEEP, precision="float32")),
+    "wide": Case("An epoch of `sage_tuned`, 3 x 256", "deep", partial(_DEEP, layers=3, hidden=256)),
     "tiny_mlp": Case("An epoch of `mlp`, 3 x 64", "tiny", partial(_SHALLOW, model="mlp")),
     "tiny_sage": Case("An epoch of `sage`, 3 x 64", "tiny", partial(_SHALLOW, model="sage")),
     "tiny_gcn": Case("An epoch of `gcn_tuned`, 3 x 64", "tiny", partial(_SHALLOW, model="gcn_tuned")),
     "trees": Case("A run of `trees` on `tfidf`", "text", partial(run, model="trees", features="tfidf")),
-    "trees_graph": Case(
-        "A run of `trees_graph` on `tfidf`", "text", partial(run, model="trees_graph", features="tfidf")
-    ),
+    "trees_graph": Case("`trees_graph`, as a study runs it", "text", partial(study_run, model="trees_graph")),
+    "study": Case("A study's start and close", "tiny", start_and_close),
 }
 
 

@@ -79,14 +79,16 @@ def study(data: Path, limit: str) -> None:
     command = [str(program), "study", str(data), "-o", str(folder), "--time-limit", limit]
     seconds, peak = watched(
         lambda: subprocess.run(command, check=True, preexec_fn=cap, stdout=sys.stderr),
-        lambda: sum(child.memory_info().rss for child in psutil.Process().children(recursive=True)),
-        0.2,
+        lambda: sum(child.memory_full_info().pss for child in psutil.Process().children(recursive=True)),
+        0.5,
     )
     result = json.loads((folder / "verdict.json").read_text())
     gain, runs = result["against"]["no_graph"], hetnb.read_runs(folder / "runs.csv")
-    print(f"`hetnb study --time-limit {limit}` under `ulimit -v` of 8 GiB: {seconds:.0f} s, peak {peak:.2f} GiB.\n")
+    print(f"`hetnb study --time-limit {limit}` under `ulimit -v` of 8 GiB: {seconds:.0f} s, peak {peak:.2f} GiB.")
+    print("That is the launcher and its worker together, with the pages that they share counted once.\n")
     print(f"Graph helps: {result['graph_helps']}, by {100 * gain['gain']:.1f} points.", end=" ")
     print(f"Saved: {hetnb.load_predictor(folder)!r}. In batches: {', '.join(result['search']['in_batches'])}.\n")
+    print(f"{len(runs)} runs finished and {len(result['failed'])} failed. The finalists, over their folds:\n")
     table = runs[runs.stage == "final"].groupby(["variant", "model"])[["macro_f1", "seconds"]].mean()
     print(to_markdown(table.round(3)))
 

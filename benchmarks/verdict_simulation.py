@@ -2,8 +2,8 @@
 
     python -m benchmarks.verdict_simulation [--graphs 40] [--output results/verdict_simulation]
 
-Each graph goes through a study's own rounds, controls and verdict, with the quick models and their first trials,
-on ten random splits, scored by accuracy. Labels are independent given the table under every null, so the edges
+Each graph goes through a study's own scheduler, stacks, controls and verdict, with the quick models at their first
+trials, on a tuning set and four folds, scored by accuracy. Labels are independent given the table under every null, so the edges
 can add nothing to it. Under the alternative, edges follow a hidden trait that also sways the label, and are
 many enough to reveal it.
 """
@@ -13,7 +13,6 @@ import math
 import tempfile
 import warnings
 from contextlib import redirect_stderr
-from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -25,14 +24,16 @@ from joblib import Parallel, delayed
 from hetnb.core.files import write_text
 from hetnb.core.graph import Graph, make_graph
 from hetnb.grid.options import read_options
-from hetnb.grid.plan import make_plan
+from hetnb.grid.runner import new_pool
 from hetnb.grid.store import Store
 from hetnb.report.table_files import to_csv, to_markdown
-from hetnb.stats.verdict import verdict
-from hetnb.study.search import Search
+from hetnb.study.lineup import plan_study, with_parts
+from hetnb.study.search import Work, prepare_searches
+from hetnb.workflows.judging import Judgement
 
 NULLS = ("random edges", "edges follow a deciding category", "edges follow a deciding number")
 GAIN = "edges add five points"
+MODELS = "trees,trees_graph,linear,linear_graph,label_propagation"  # a study adds mlp
 HIDDEN = 0.78  # the weight of the hidden trait, at which knowing it adds five points of accuracy
 
 
@@ -59,14 +60,14 @@ def draw_graph(kind: str, nodes: int, seed: int) -> tuple[Graph, float]:
 
 def study(kind: str, nodes: int, seed: int) -> dict[str, Any]:
     graph, possible = draw_graph(kind, nodes, seed)
-    options = replace(read_options(splits=10, trials=1, metric="accuracy"), preset="study")
+    graph, options = with_parts(graph, read_options(preset="fair", trials=1, metric="accuracy"), has_seed=False)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
-        plan, inputs = make_plan(graph, "table", "trees,trees_graph,label_propagation", options)
-        search = Search(plan, inputs, Store(folder), 1, math.inf)
-        search.run()
-        result = verdict(search.table())
-    gain = {name: result["against"]["no_graph"][name] for name in ("gain", "low", "high")}
-    return {"kind": kind, "nodes": nodes, "seed": seed, "possible": possible, "answer": result["graph_helps"]} | gain
+        plan, inputs = plan_study(graph, "table", MODELS, options)
+        work = Work(prepare_searches(plan, inputs, options, MODELS, math.inf), inputs, store := Store(folder))
+        work.run(lambda: (new_pool([], inputs, store, 1), math.inf))
+        judged = Judgement(work, margin=0.01)
+        gain = {name: judged.gains["no_graph"][name] for name in ("gain", "low", "high")}
+        return {"kind": kind, "nodes": nodes, "seed": seed, "possible": possible, "answer": judged.answer} | gain
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 from statsmodels.stats.anova import AnovaRM
+from statsmodels.stats.multitest import multipletests
 
 import hetnb
 from hetnb import best_cells, gains, interactions, paired_tests, rank_stability
@@ -16,6 +17,7 @@ from hetnb.stats.controls import variant_effects_of
 from hetnb.stats.evidence import BOOTSTRAP, Evidence, bootstrap_scores
 from hetnb.stats.experiments import experiments, only, simulate_runs
 from hetnb.stats.ranks import contrasts_of
+from hetnb.stats.significance import holm
 
 ROOT = Path(__file__).parents[1]
 MEANS = {"fasttext": {"gcn": 0.65, "sage": 0.60, "mlp": 0.5}, "bert": {"gcn": 0.64, "sage": 0.84, "mlp": 0.76}}
@@ -178,3 +180,9 @@ def test_the_bootstrap_of_a_ranking_equals_resampling_with_scikit_learn(metric):
     expected, ours = [theirs(truth[at], margin[at]) for at in draws], bootstrap_scores(truth, [margin[None]], metric)
     assert ours.mean() == pytest.approx(np.mean(expected), abs=0.007)
     assert ours.std() == pytest.approx(np.std(expected), rel=0.12)
+
+
+def test_holm_is_statsmodels():
+    p = np.r_[np.random.default_rng(0).random(20) ** 4, 0.01, 0.01]
+    adjusted = holm(np.r_[np.nan, p])
+    assert np.isnan(adjusted[0]) and np.allclose(adjusted[1:], multipletests(p, method="holm")[1])

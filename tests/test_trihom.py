@@ -16,10 +16,11 @@ from hetnb.data.npz import save_npz
 from hetnb.data.synthetic import csbm3h
 from hetnb.embeddings.encode import recipe
 from hetnb.embeddings.registry import REVISIONS
+from hetnb.grid.measurements import add_measured, read_stored
 from hetnb.papers.trihom import work
 from hetnb.papers.trihom.render import render
 from hetnb.papers.trihom.results import CONVENTIONS, Results
-from hetnb.papers.trihom.study import MODELS, Study, add_measured, dial_values, read_stored, run_files
+from hetnb.papers.trihom.study import MODELS, Study, dial_values, run_files
 from hetnb.papers.trihom.tables import lead_sentences, paired_rows, study_tables
 
 

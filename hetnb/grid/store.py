@@ -215,6 +215,14 @@ class Store(_Arrays):
         "By Slurm job id, the names of the runs in each of its tasks."
         return {job: content["tasks"] for job, content in self._load("slurm").items()}
 
+    def adopt(self, folder: Path, specs: Iterable[RunSpec]) -> None:
+        "Copy those of these runs that the store in `folder` has, and this one lacks."
+        for spec in specs:
+            for file in (f"arrays/{spec.key}.npz", f"records/{spec.key}.json"):
+                if (folder / file).exists() and not self.has_record(spec.key):
+                    with atomic_write(self.folder / file) as copy:
+                        copy.write((folder / file).read_bytes())
+
     def forget(self, key: str) -> None:
         "Have a finished run done again."
         self._records.pop(key, None)

@@ -14,15 +14,14 @@ import pandas as pd
 
 from ...core.run_table import as_runs, class_columns, read_runs_csv
 from ...data.catalog import TRIHOM_GRAPHS
+from ...grid.measurements import GRAPH_KEY, read_stored
 from ...homophily.tri_hom import tri_hom
 from hetnb.papers.trihom.study import (
-    GRAPH_KEY,
     MODELS,
     SYNTHETIC_MODELS,
     Point,
     Study,
     part_runs,
-    read_stored,
 )
 from ...stats.experiments import experiments
 from ...stats.interactions import complete_block
