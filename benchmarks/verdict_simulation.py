@@ -3,9 +3,9 @@
     python -m benchmarks.verdict_simulation [--graphs 40] [--output results/verdict_simulation]
 
 Each graph goes through a study's own scheduler, stacks, controls and verdict, with the quick models at their first
-trials, on a tuning set and four folds, scored by accuracy. Labels are independent given the table under every null, so the edges
-can add nothing to it. Under the alternative, edges follow a hidden trait that also sways the label, and are
-many enough to reveal it.
+trials, on a tuning set and four folds, scored by accuracy. Labels are independent given the table under every null,
+so the edges can add nothing to it. Under the alternative, edges follow a hidden trait that also sways the label, and
+are many enough to reveal it.
 """
 
 import argparse

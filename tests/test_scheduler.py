@@ -15,7 +15,7 @@ from hetnb.study.scheduler import schedule
 from hetnb.study.standings import Search, Standings
 
 LESSON = {"schedule": schedule, "RunSpec": RunSpec, "Settings": Settings, "Entry": Entry, "Search": Search}
-for cell in nbformat.read(Path(__file__).parents[1] / "nbs/study/03_scheduler.ipynb", 4).cells:
+for cell in nbformat.read(Path(__file__).parents[1] / "nbs/study/04_scheduler.ipynb", 4).cells:
     if cell.source.startswith(("def play(", "WORLD =")):
         exec(cell.source, LESSON)
 play, world, made_up_search = (LESSON[name] for name in ("play", "world", "made_up_search"))
@@ -50,8 +50,8 @@ def test_both_sides_and_the_control_finish_within_any_limit(limit, workers):
 def test_a_late_winner_is_found_and_little_is_wasted(limit):
     search, records, timeline = study(limit)
     useful = sum(end - start for _, start, end, spec in timeline if spec.key in records.done)
-    assert "deep" in complete(search, records) and useful > 0.9 * sum(end - start for _, start, end, _ in timeline)
-    assert sum(spec == search.entries[4].trials[0] for *_, spec in timeline) > 1  # it was paused, and went on
+    assert "deep" in complete(search, records) and useful > 0.8 * sum(end - start for _, start, end, _ in timeline)
+    assert search.entries[4].trials[0].key in records.paused
 
 
 def test_every_family_has_a_run_before_any_has_a_second_and_named_models_are_first():
@@ -113,3 +113,13 @@ def test_with_a_search_in_each_split_one_splits_scores_do_not_steer_another():
         return seconds, [1 - score for score in scores] if spec.split == 0 else scores
 
     assert keys(upset) == keys(world)
+
+
+def test_a_climber_that_is_too_slow_for_all_its_epochs_runs_fewer_on_every_fold():
+    def dear(spec):
+        seconds, scores = world(spec)
+        return seconds * (4 if spec.model == "deep" else 1), scores
+
+    search, records, timeline = study(200, world=dear)
+    epochs = {spec.settings.epochs for *_, spec in timeline if spec.model == "deep" and spec.split}
+    assert "deep" in complete(search, records) and len(epochs) == 1 and max(epochs) < 800

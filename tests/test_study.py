@@ -196,3 +196,8 @@ def test_running_out_of_memory_costs_one_run_even_with_one_worker(tmp_path, fate
     assert subprocess.run([*program, *command, "--workers=1", "--trials=1", "--epochs=5"]).returncode == 1
     result = json.loads((tmp_path / "verdict.json").read_text())
     assert result["graph_helps"] == "yes" and len(result["failed"]) == 1 and hetnb.load_predictor(tmp_path)
+
+
+def test_with_no_graph_model_the_verdict_says_that_and_blames_no_clock(tmp_path):
+    result = hetnb.run_study(hetnb.csbm3h(0.9, 1, 0, nodes=200), tmp_path, **QUICK | {"model": "linear"})
+    assert result["reasons"] == ["None of the models that were named uses the graph."] and result["predictor"]

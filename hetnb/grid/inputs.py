@@ -28,6 +28,7 @@ from ..core.errors import HetnbError
 from ..core.files import digest
 from ..core.graph import Graph
 from ..core.mapped import read_mapped, write_mapped
+from ..core.memory import return_memory
 from ..core.plugins import describe_failure
 from ..core.run_table import COLUMNS
 from ..core.scores import class_f1, score
@@ -162,6 +163,10 @@ class Inputs(_Shared):
             encode = self.encoder(spec).transform if self.reads_edges(spec) else None
             problem = Problem(graph, self.matrix(spec), *how, device, None, partial(self.raw, spec), encode)
         return self._problems.setdefault(kind, problem)
+
+    def forget_problems(self) -> None:
+        self._problems.clear()
+        return_memory()
 
     def model(self, spec: RunSpec) -> ModelSpec:
         source = self.models[spec.model]

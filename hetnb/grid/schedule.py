@@ -20,6 +20,7 @@ class Order(NamedTuple):
     spec: RunSpec
     seconds: float = math.inf  # to train for, after its first step; then it pauses
     left: float = math.inf  # it pauses before this many seconds have passed, in any case
+    takes_over: str = ""  # the key of a paused run to go on from, which differs only in allowing more epochs
 
 
 @dataclass

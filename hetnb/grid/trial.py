@@ -6,6 +6,7 @@
 __all__ = ['GRACE', 'run_trial', 'kept_weights']
 
 # %% ../../nbs/grid/14_trial.ipynb #c6344cd4
+import gc
 import shutil
 import tempfile
 import time
@@ -20,30 +21,39 @@ from torch import Tensor
 from ..core.clock import until
 from ..core.errors import HetnbError
 from ..core.files import atomic_write, check_format
+from ..core.memory import return_memory
 from ..embeddings.sources import content_hash
 from .inputs import Inputs, run_spec
 from .schedule import Order
 from .spec import RunSpec
 from .store import FORMAT, Store
 from ..models.learner import Fitted, Pause
+from ..models.problem import Problem
 from ..training.hardware import total_memory
 from ..training.train import check_memory, learner_of
 
 # %% ../../nbs/grid/14_trial.ipynb #8ac84c04
+def _start_afresh(problem: Problem) -> None:
+    problem.forget(keep=["summary"])
+    gc.collect()
+    return_memory()
+
+
 def _make_room(spec: RunSpec, inputs: Inputs) -> None:
     model, problem = inputs.model(spec), inputs.problem(spec)
-    kind = learner_of(model).kind
-    if problem.graph.is_large and problem.cache.get("learner") != kind:
-        problem.cache = {name: its for name, its in problem.cache.items() if name == "summary"} | {"learner": kind}
-    try:
-        check_memory(model, problem, spec.settings, min(inputs.memory, total_memory(problem.device)))
-    except HetnbError:
-        check_memory(model, problem, spec.settings, inputs.memory)
-        problem.cache.clear()
+    if problem.graph.is_large and problem.cache.get("model") != spec.model:
+        _start_afresh(problem)
+        problem.cache["model"] = spec.model
+    check_memory(model, problem, spec.settings, inputs.memory)
+    if problem.graph.is_large and problem.cache.get("fitted") == spec.settings:
+        return  # what it holds is a part of this run's estimate
+    if sum(learner_of(model).memory(problem, spec.settings).values()) > total_memory(problem.device):
+        _start_afresh(problem)
         check_memory(model, problem, spec.settings, total_memory(problem.device))
+    problem.cache["fitted"] = spec.settings
 
 # %% ../../nbs/grid/14_trial.ipynb #a5d81390
-GRACE = 20  # seconds, for the first step and for the last
+GRACE = {False: 20, True: 90}  # seconds for the first step and the last, by whether the graph is large
 
 
 class _Timer:
@@ -98,9 +108,12 @@ def run_trial(order: Order, inputs: Inputs, store: Store, on_epoch: Callable[[],
     except HetnbError as error:
         store.add_failure(spec, str(error), refused=True)
         return
-    earlier = store.paused([spec.key]).get(spec.key, {"seconds": 0.0, "scores": []})
-    state = _read_state(store.state_of(spec.key))
-    with until(time.monotonic() + order.seconds + GRACE):
+    source = order.takes_over or spec.key
+    earlier = store.paused([source]).get(source, {"seconds": 0.0, "scores": []})
+    state = _read_state(store.state_of(source))
+    if state and len(state["loop/history"]) >= spec.settings.epochs:  # another launcher has taken it further
+        state = None
+    with until(time.monotonic() + order.seconds + GRACE[inputs.graph.is_large]):
         try:
             outcome = run_spec(spec, inputs, timer, state)
         except Pause as paused:

@@ -115,6 +115,12 @@ class Problem:
         width = self.features.shape[1]
         return Raw(*self.read_raw()) if self.read_raw else Raw(self.features, ["x"] * width, np.zeros(width, bool))
 
+    def forget(self, keep: Sequence[Any] = ()) -> None:
+        "Drop all that has been built, but for those entries of the cache."
+        self.cache = {name: its for name, its in self.cache.items() if name in keep}
+        for name in ("x", "adjacency", "plain", "raw"):
+            vars(self).pop(name, None)
+
     def known(self, split: int) -> np.ndarray:
         "The labels that a model may read: those of the training nodes, and -1 for the rest."
         return np.where(self.graph.splits.train[split], self.graph.labels, -1)

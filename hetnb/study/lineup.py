@@ -18,6 +18,7 @@ from ..grid.inputs import Inputs
 from ..grid.options import Options
 from ..grid.plan import make_plan
 from ..grid.presets import FAIR_TRIALS, chosen_axes, model_list, variant_of
+from ..grid.schedule import Records
 from ..grid.spec import Cell, Plan, RunSpec
 from ..models.problem import Problem
 from ..models.registry import configure, find_model
@@ -34,11 +35,9 @@ class Lane(NamedTuple):
 def with_parts(graph: Graph, options: Options, has_seed: bool) -> tuple[Graph, Options]:
     "`graph` and `options`, with the splits and seeds of a study."
     if not (options.split or options.splits):
-        if graph.splits.scheme in ("random", "stratified") and options.preset != "trihom":
-            if options.tune_on == "each":
-                options = replace(options, splits=10)
-            else:
-                graph = replace(graph, splits=replace(draw_folds(graph.labels), inductive=graph.splits.inductive))
+        drawn = graph.splits.scheme in ("random", "stratified")
+        if drawn and options.preset != "trihom" and options.tune_on != "each":
+            graph = replace(graph, splits=replace(draw_folds(graph.labels), inductive=graph.splits.inductive))
         usual = 1 if graph.is_large else 10 if graph.num_nodes <= 50_000 else 5
         count = len(graph.splits) if graph.splits.scheme == "folds" else min(usual, len(graph.splits))
         options = replace(options, splits=count)
@@ -51,7 +50,15 @@ MODELS = (
     "trees,trees_graph,linear,linear_graph,linear_graph@aggregate=sum,linear_adjacency,label_propagation,correct_smooth,"
     "mlp,gcn_tuned,sage_tuned,fsgnn,gprgnn,linkx,acm_gcn,sage,gcn_sep,h2gcn,fagcn,gat_tuned,gat_sep,polynormer,gt_sep"
 )
-SLOW_WHEN_LARGE = ("linear_graph@aggregate=sum", "linear_adjacency", "correct_smooth")
+SLOW_WHEN_LARGE = (
+    "linear_graph@aggregate=sum",
+    "linear_adjacency",
+    "correct_smooth",
+    "gprgnn",
+    "linkx",
+    "h2gcn",
+    "polynormer",
+)
 PAPER_MODELS = "mlp,gcn,gcn_sep,gat_sep,sage,h2gcn"
 _LABEL = "study"  # in the column `preset`, for the study's own trials
 
@@ -121,6 +128,16 @@ class Entry:
     uses_graph: bool = True
     is_network: bool = True  # it learns by epochs, and can pause
     named: bool = False  # by the user
+    may_shorten: bool = False
+
+    def shorter(self, trial: RunSpec) -> tuple[RunSpec, ...]:
+        "The shorter versions of one of its `trials`, the longest first."
+        return _shortened(trial) if self.may_shorten else ()
+
+    def known(self, records: Records) -> list[RunSpec]:
+        "Its trials, and the shorter versions of those that have run."
+        begun = [trial for trial in self.trials if trial.key in records.paused or trial.key in records.done]
+        return [*self.trials, *(short for trial in begun for short in self.shorter(trial))]
 
     @property
     def cell(self) -> tuple[str, str]:
@@ -128,6 +145,12 @@ class Entry:
 
 
 @lru_cache(maxsize=100_000)  # a spec computes its key once
+def _shortened(trial: RunSpec) -> tuple[RunSpec, ...]:
+    counts = (round(share * trial.settings.epochs) for share in (0.8, 0.65, 0.5, 0.4, 0.3, 0.2, 0.15))
+    return tuple(replace(trial, settings=replace(trial.settings, epochs=epochs)) for epochs in counts)
+
+
+@lru_cache(maxsize=100_000)
 def on_lane(spec: RunSpec, lane: Lane) -> RunSpec:
     return replace(spec, split=lane.split, seed=lane.seed)
 
@@ -151,5 +174,6 @@ def make_entry(cell: Cell, lane: Lane, inputs: Inputs, options: Options, named: 
         openings,
         model.uses_graph,
         is_network=not model.learner,
+        may_shorten=not model.learner and options.preset == "fair" and "epochs" not in given,
         named=named is not None and model.label in [find_model(source).label for source in model_list(named)],
     )

@@ -6,6 +6,7 @@
 __all__ = ['CONTROL_LANES', 'OVERHEAD', 'Search', 'promise', 'Bill', 'Standings']
 
 # %% ../../nbs/study/02_standings.ipynb #0fe91ee3
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median_low
@@ -35,10 +36,10 @@ class Search:
         return [on_control(run, *control) for run in self.runs(trial, lanes) for control in self.controls.items()]
 
 # %% ../../nbs/study/02_standings.ipynb #666f834d
-def promise(scores: Sequence[float]) -> float:
-    "What a run might yet reach, from its validation scores by epoch."
-    best = max(scores, default=0.0)
-    return best + 2 * (best - max(scores[: len(scores) // 2], default=best))
+def promise(scores: Sequence[float], epochs: float) -> float:
+    "What a run might reach within `epochs`, from its validation scores so far."
+    climb = max(scores) - max(scores[: len(scores) // 2], default=max(scores))
+    return max(scores) + 1.5 * climb * math.log2(max(1, epochs / len(scores)))
 
 # %% ../../nbs/study/02_standings.ipynb #5fabeb17
 class Bill(NamedTuple):
@@ -57,7 +58,7 @@ class Standings:
 
     def finished(self, entry: Entry) -> list[RunSpec]:
         "Its finished trials, the best first."
-        done = [trial for trial in entry.trials if trial.key in self.records.done]
+        done = [trial for trial in entry.known(self.records) if trial.key in self.records.done]
         return sorted(done, key=lambda trial: validation_rank(self.score(trial), trial.trial), reverse=True)
 
     def score(self, trial: RunSpec) -> float:
@@ -71,7 +72,7 @@ class Standings:
 
     def spent(self, entry: Entry) -> float:
         "The seconds that its trials have had."
-        return sum(map(self.records.seconds, entry.trials))
+        return sum(map(self.records.seconds, entry.known(self.records)))
 
     def _usual_seconds(self, runs: list[RunSpec], otherwise: float) -> float:
         return median_low([self.records.seconds(run) for run in runs if run.key in self.records.done] or [otherwise])

@@ -85,7 +85,11 @@ class Judgement:
     def __init__(self, work: Work, margin: float, leaks: Sequence[str] = ()) -> None:
         self.work, self.margin, self.leaks, graph = work, margin, leaks, work.inputs.graph
         self.outputs, done = Outputs(graph, work.store), work.records.done
-        begun = [s for s in work.searches if any(trial.key in done for entry in s.entries for trial in entry.trials)]
+        begun = [
+            s
+            for s in work.searches
+            if any(trial.key in done for entry in s.entries for trial in entry.known(work.records))
+        ]
         self.finals = [Finals(search, work.records, work.inputs, self.outputs) for search in begun]
         self.sides = {finals: {side: finals.side(side) for side in (False, True)} for finals in self.finals}
         self.with_graph, self.without = (self.team(lambda f, side=side: self.sides[f][side]) for side in (True, False))  # type: ignore[misc]
@@ -118,8 +122,10 @@ class Judgement:
 
     def _unfair(self) -> list[str]:
         "What the comparison lacked that could have turned its answer."
-        if "no_graph" not in self.gains:
+        if not (self.with_graph and self.without):
             return [f"a model that {'sees no edges' if self.with_graph else 'uses the graph'}"]
+        if "no_graph" not in self.gains:
+            return ["a split that both sides have finished and that can be scored"]
         plain = self.gains["no_graph"]
         losers = {"yes": [False], "no": [True], "unclear": [False, True]}[plain["answer"]]
         lacking = [name for f in self.finals for side in losers for name in absent(f, side, self.margin)]
@@ -136,11 +142,12 @@ class Judgement:
         found = [
             f"The audit found a possible leak. {leak} Remove it, and run the study again." for leak in self.leaks[:1]
         ]
-        if lacking := self._unfair():
-            failed = bool(self.work.records.failed)
-            cause = "Too few runs finished" if failed else "There was too little time"
-            remedy = "See the runs that failed or were refused" if failed else "The same command goes on from here"
-            found.append(f"{cause} for a fair comparison, which lacks {', '.join(lacking)}. {remedy}.")
+        if not any(entry.uses_graph for entry in self.work.searches[0].entries):
+            found.append("None of the models that were named uses the graph.")
+        elif (lacking := ", ".join(self._unfair())) and self.work.has_more():
+            found.append(f"There was too little time for a fair comparison, which lacks {lacking}.")
+        elif lacking:
+            found.append(f"The comparison lacks {lacking}. See the runs that failed or were skipped.")
         elif not self.referee.has_learned(self.with_graph):
             who = "models that use the graph" if self.referee.has_learned(self.without) else "models"
             found.append(f"The {who} did not learn: the chosen ones do no better than a blind guess.")
