@@ -67,6 +67,6 @@ def test_without_it_later_nodes_do_change_the_weights(graphs, tmp_path):
 def test_inductive_holds_for_any_split(tmp_path):
     graph = hetnb.csbm3h(0.8, 0.9, 0.0, nodes=150)
     test = graph.splits.test[0]
-    other = replace(graph, features=graph.features + 5 * test[:, None].astype(np.float32))
+    other = replace(graph, features=np.where(test[:, None], -5 * graph.features, graph.features))
     runs = [hetnb.run_grid(g, "native", "gcn", splits=1, inductive=True, results=tmp_path) for g in (graph, other)]
     assert runs[0].val_score.item() == runs[1].val_score.item() and runs[0].macro_f1.item() != runs[1].macro_f1.item()

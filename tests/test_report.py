@@ -45,7 +45,7 @@ def test_the_latex_compiles(odd_report):
 
 
 def test_every_table_and_figure_of_the_paper_has_a_counterpart(tmp_path, monkeypatch):
-    monkeypatch.setattr("hetnb.report.style.figure_bytes", lambda *_: b"")  # the other tests draw them
+    monkeypatch.setattr("hetnb.report.style.figure_bytes", lambda *_, **__: b"")  # the other tests draw them
     parts = []
     scores = published("scores").query("metric == 'macro_f1' and model in ('gat', 'gat_sep', 'mlp', 'h2gcn')")
     for dataset, nodes in {"roman_empire": 22600, "amazon_ratings": 24492, "texas": 183}.items():
@@ -96,7 +96,7 @@ def test_score_table_lists_experiments_apart():
 
 
 def test_only_a_reproduction_has_the_papers_numbers_and_names_are_short(tmp_path, monkeypatch):
-    monkeypatch.setattr("hetnb.report.style.figure_bytes", lambda *_: b"")
+    monkeypatch.setattr("hetnb.report.style.figure_bytes", lambda *_, **__: b"")
     runs = simulate_runs({"native": {"gat": 0.5, "gat_sep": 0.6}}, splits=2).assign(variant="epochs=5,hidden=8")
     page = write_report(runs, tmp_path).read_text()
     assert "Table " not in page and "Maji" not in page and (tmp_path / "tables/scores.tex").exists()

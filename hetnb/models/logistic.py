@@ -48,7 +48,7 @@ def _standardising(factors: Product) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(last, np.ndarray):
         mean = last.mean(axis=0, dtype=np.float64)
         scale = _inverse(last.std(axis=0, dtype=np.float64), 1e-5 * np.abs(mean))
-        return mean, scale / np.sqrt(max(1, np.count_nonzero(scale)))
+        return mean, scale / np.sqrt(max(1, int(np.count_nonzero(scale))))
     largest = np.zeros(last.shape[1], np.float32)
     np.maximum.at(largest, last.indices, np.abs(last.data))
     scale = _inverse(largest)

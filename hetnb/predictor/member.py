@@ -79,11 +79,12 @@ def _write_folder(parent: Path, save: Callable[[Path], object]) -> str:
 
 def save_members(members: Sequence[Member], parent: Path) -> list[dict[str, Any]]:
     "Write their folders under `parent`, and give the JSON that describes each."
+    models = [_write_folder(parent, member.fitted.save) for member in members]  # first, since one may refuse
     encoders = {id(member.encoder): member.encoder for member in members}
     folders = {key: _write_folder(parent, encoder.save) for key, encoder in encoders.items()}
     return [
         {
-            "folder": _write_folder(parent, member.fitted.save),
+            "folder": model,
             "encoder": folders[id(member.encoder)],
             "model": member.spec.name,
             "given": member.spec.given,
@@ -93,7 +94,7 @@ def save_members(members: Sequence[Member], parent: Path) -> list[dict[str, Any]
             "precision": member.precision,
             "scaling": None if member.scaling is None else member.scaling.tolist(),
         }
-        for member in members
+        for member, model in zip(members, models, strict=True)
     ]
 
 

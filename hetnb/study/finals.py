@@ -28,7 +28,7 @@ def common_lanes(standings: Standings) -> list[Lane]:
             frozenset(lane for lane in search.lanes if on_lane(t, lane).key in standings.records.done) for t in trials
         }
         common = [tuple(lane for lane in lanes if lane in its) for lanes in common for its in done]
-    return list(max(sorted(common), key=len))
+    return list(min(common, key=lambda lanes: (-len(lanes), lanes)))
 
 
 def entrants(standings: Standings, lanes: Sequence[Lane]) -> dict[RunSpec, Entry]:
