@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -123,3 +124,18 @@ def test_a_climber_that_is_too_slow_for_all_its_epochs_runs_fewer_on_every_fold(
     search, records, timeline = study(200, world=dear)
     epochs = {spec.settings.epochs for *_, spec in timeline if spec.model == "deep" and spec.split}
     assert "deep" in complete(search, records) and len(epochs) == 1 and max(epochs) < 800
+
+
+def test_networks_get_no_new_trials_once_too_many_have_come_to_nothing():
+    def only_the_first_is_quick(spec):
+        return (5000, [0.5] * 1000) if spec.trial and "trees" not in spec.model else world(spec)
+
+    search = made_up_search(FOLDS, ("trees", "trees_graph", "mlp", "shallow"))
+    many = [
+        replace(e, trials=tuple(replace(e.trials[0], settings=Settings(hidden=n + 1), trial=n) for n in range(60)))
+        for e in search.entries
+    ]
+    records = Records()
+    play([replace(search, entries=many)], 2, 600, only_the_first_is_quick, records)
+    left_paused = sum(pause["seconds"] for key, pause in records.paused.items() if key not in records.done)
+    assert 0.1 < left_paused / 1200 < 0.16

@@ -70,14 +70,11 @@ class Finals:
     def savable(self) -> list[RunSpec]:
         trials = [trial for trial in self.entrants if not obstacle(trial, self.inputs)]
         trials.sort(key=self.standings.score, reverse=True)
-        own_models = [trial.model for trial in trials if trial.model_hash]
-        own_features = [t.features for t in trials if any(part.function for part in self.inputs.encoder(t).parts)]
-        return [
-            t
-            for t in trials
-            if t.model not in set(own_models) - set(own_models[:1])
-            and t.features not in set(own_features) - set(own_features[:1])
-        ]
+        own_models = [trial for trial in trials if trial.model_hash]
+        own_features = [t for t in trials if any(part.function for part in self.inputs.encoder(t).parts)]
+        surplus = [trial for trial in own_models if trial.model != own_models[0].model]
+        surplus += [trial for trial in own_features if trial.features != own_features[0].features]
+        return [trial for trial in trials if trial not in surplus]
 
     def _team(self, trials: Sequence[RunSpec], uses_graph: bool) -> Team:
         if not uses_graph:

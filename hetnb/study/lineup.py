@@ -63,6 +63,10 @@ PAPER_MODELS = "mlp,gcn,gcn_sep,gat_sep,sage,h2gcn"
 _LABEL = "study"  # in the column `preset`, for the study's own trials
 
 
+def _joined(variant: str, part: str) -> str:
+    return ",".join(sorted(filter(None, [*variant.split(","), part])))
+
+
 def plan_study(graph: Graph, features: Any, model: Any, options: Options) -> tuple[Plan, Inputs]:
     "The cells of a study, checked as a grid's are. The preset `fair` stands for the study's own trials."
     if options.control:
@@ -71,12 +75,16 @@ def plan_study(graph: Graph, features: Any, model: Any, options: Options) -> tup
     affordable = [name for name in model_list(usual) if not (graph.is_large and name in SLOW_WHEN_LARGE)]
     models = affordable if model is None else model_list(model) + model_list(added)
     plan, inputs = make_plan(graph, features, models, replace(options, tune_on="each"))
-    parts = [variant_of(graph, replace(options, trials=None))]  # more trials continue the same sequence
-    parts += ["preset=search"] * (options.preset == "search")
-    names = {"variant": ",".join(sorted(filter(None, ",".join(parts).split(","))))}
-    names |= {"preset": _LABEL} if options.preset in ("fair", "search") else {}
-    cells = (cell for cell in plan.cells if cell.split in (None, plan.splits[0]))
-    return replace(plan, cells=tuple(Cell(replace(c.template, **names), c.trials) for c in cells)), inputs  # type: ignore[arg-type]
+    preset = _LABEL if options.preset in ("fair", "search") else options.preset
+    variant = variant_of(graph, replace(options, trials=None))  # more trials continue the same sequence
+    if options.preset == "search":
+        variant = _joined(variant, "preset=search")
+    cells = [
+        Cell(replace(cell.template, preset=preset, variant=variant), cell.trials)
+        for cell in plan.cells
+        if cell.split in (None, plan.splits[0])
+    ]
+    return replace(plan, cells=tuple(cells)), inputs
 
 # %% ../../nbs/study/01_lineup.ipynb #1c3bac0b
 OPENINGS: dict[str, list[dict[str, Any]]] = {  # after the model's own `first_trial`
@@ -157,8 +165,7 @@ def on_lane(spec: RunSpec, lane: Lane) -> RunSpec:
 
 @lru_cache(maxsize=100_000)
 def on_control(spec: RunSpec, name: str, graph_hash: str) -> RunSpec:
-    variant = ",".join(sorted(filter(None, [*spec.variant.split(","), f"control={name}"])))
-    return replace(spec, graph_hash=graph_hash, variant=variant)
+    return replace(spec, graph_hash=graph_hash, variant=_joined(spec.variant, f"control={name}"))
 
 # %% ../../nbs/study/01_lineup.ipynb #c4588087
 def make_entry(cell: Cell, lane: Lane, inputs: Inputs, options: Options, named: Any) -> Entry:

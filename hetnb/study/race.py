@@ -36,21 +36,16 @@ class Race:
     standings: Standings
     first_slice: float  # seconds
     longest: float  # the seconds that a run may take in all
+    may_waste: float = math.inf  # seconds, on runs that do not finish
 
     def _hope(self, entry: Entry, trial: RunSpec) -> Hope | None:
         records, settings = self.standings.records, trial.settings
-        if (
-            trial.key in records.done
-            or trial.key in records.failed
-            or not records.paused.get(trial.key, {}).get("scores")
-        ):
+        pause = records.paused.get(trial.key, {})
+        if trial.key in records.done or trial.key in records.failed or not (scores := pause.get("scores")):
             return None
-        scores = records.paused[trial.key]["scores"]
-        in_time = self.longest * len(scores) / records.paused[trial.key]["seconds"]  # epochs
-        young, fewest = (
-            len(scores) < settings.patience,
-            max(min(settings.epochs, 3 * settings.patience), 1.2 * len(scores)),
-        )
+        in_time = self.longest * len(scores) / pause["seconds"]  # epochs
+        fewest = max(min(settings.epochs, 3 * settings.patience), 1.2 * len(scores))  # that it is likely to need
+        young = len(scores) < settings.patience
         promised = promise(scores, min(in_time, settings.epochs))
         if trial not in entry.trials:  # it is a shorter version, whose end was planned
             return Hope(promised, young, trial, trial) if in_time > settings.epochs / 1.5 else None
@@ -75,6 +70,17 @@ class Race:
         "Each entry's best finished score, or -1."
         standings = self.standings
         return {e: max(map(standings.score, standings.finished(e)), default=-1) for e in standings.search.entries}
+
+    @cached_property
+    def wasted(self) -> float:
+        "The seconds of the paused trials that have not been finished in any version."
+        records, seconds = self.standings.records, 0.0
+        for entry in self.standings.search.entries:
+            for trial in (trial for trial in entry.trials if trial.key in records.paused):
+                versions = [trial, *entry.shorter(trial)]
+                if not any(its.key in records.done for its in versions):
+                    seconds += max(map(records.seconds, versions))
+        return seconds
 
     def ranked(self, uses_graph: bool, young_first: bool) -> list[Entry]:
         merit = {}
@@ -107,7 +113,9 @@ class Race:
         for hope in self.hopes[entry]:
             if hope.is_young or self._is_near_the_lead(entry, hope):
                 yield from self.resume(hope, max(records.seconds(hope.paused), self.first_slice))
-        for trial in entry.trials[: -(-len(entry.trials) // rank)] if self.best[entry] >= 0 else ():
+        if self.best[entry] < 0 or (entry.is_network and self.wasted > self.may_waste):
+            return
+        for trial in entry.trials[: math.ceil(len(entry.trials) / rank)]:
             if records.is_open(trial) and trial.key not in records.paused:
                 yield Order(trial, min(self.first_slice, self.longest) if entry.is_network else self.longest)
 

@@ -92,16 +92,22 @@ class Judgement:
         ]
         self.finals = [Finals(search, work.records, work.inputs, self.outputs) for search in begun]
         self.sides = {finals: {side: finals.side(side) for side in (False, True)} for finals in self.finals}
-        self.with_graph, self.without = (self.team(lambda f, side=side: self.sides[f][side]) for side in (True, False))  # type: ignore[misc]
-        splits, first = (
-            [lane.split for finals in self.finals for lane in finals.lanes],
-            next(iter(self.finals[0].entrants)),
-        )
+        self.with_graph = self.team(lambda finals: self.sides[finals][True])
+        self.without = self.team(lambda finals: self.sides[finals][False])
+        splits = [lane.split for finals in self.finals for lane in finals.lanes]
+        first = next(iter(self.finals[0].entrants))
         tuning = graph.splits.val[first.split] & (first.tuned_on != "each")
         self.referee = Referee(self.outputs, splits, tuning, first.settings.metric, margin)
 
     def team(self, pick: Callable[[Finals], Team]) -> Team:
         return {lane: squad for finals in self.finals for lane, squad in pick(finals).items()}
+
+    def alone(self, cell: tuple[str, str]) -> Team:
+        "One finalist, by its features and model."
+        return self.team(lambda finals: finals.best_of(lambda trial: (trial.features, trial.model) == cell))
+
+    def _on_control(self, name: str) -> Team:
+        return self.team(lambda finals: finals.on_control(self.sides[finals][True], name))
 
     def _best(self, uses_graph: bool, *learners: str) -> Team:
         def wanted(trial: RunSpec) -> bool:
@@ -114,7 +120,7 @@ class Judgement:
     def gains(self) -> dict[str, dict[str, Any]]:
         pairs = {"no_graph": (self.with_graph, self.without), "mlp": (self.with_graph, self._best(False, "network"))}
         for name in self.work.searches[0].controls:
-            pairs[name] = self.with_graph, self.team(lambda f, name=name: f.on_control(self.sides[f][True], name))  # type: ignore[misc]
+            pairs[name] = self.with_graph, self._on_control(name)
         pairs["alone"] = self._best(True), self.without
         pairs["gnn_over_trees"] = self._best(True, "network"), self._best(True, "trees")
         pairs["trees_over_trees"] = self._best(True, "trees"), self._best(False, "trees")
@@ -190,7 +196,7 @@ def verdict_of(judged: Judgement) -> dict[str, Any]:
     "The parts of `verdict.json` that compare teams."
     team, referee, members, singles = judged.recommended, judged.referee, members_of(judged.recommended), []
     for cell in dict.fromkeys(entry.cell for finals in judged.finals for entry in finals.entrants.values()):
-        single = judged.team(lambda f, cell=cell: f.best_of(lambda trial: (trial.features, trial.model) == cell))  # type: ignore[misc]
+        single = judged.alone(cell)
         if list(members) != [cell] and (gain := referee.gain(single, team)):
             singles.append(_described(single, judged.work) | gain)
     best, splits = _described(team, judged.work), [lane.split for lane in team]
