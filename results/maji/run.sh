@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # The reproduction of Maji et al. Each part resumes from runs.csv and adds to it.
-#   [SPLITS=2] [WORKERS=2] [AMAZON=path] results/maji/run.sh [graphs small search pubmed roman heads controls gcnii report]
+#   [SPLITS=4] [WORKERS=2] [AMAZON=path] results/maji/run.sh [graphs small search pubmed roman custom heads controls gcnii report]
 # With no part named, all run but gcnii, which takes hours.
+# SPLITS is for Roman-Empire: by default 4 for the part `roman`, and 2 for custom, heads and gcnii.
 # AMAZON is a copy of Amazon-Ratings for `graphs`, which otherwise builds it from SNAP's file.
 set -euo pipefail
 AMAZON=${AMAZON:+$(realpath "$AMAZON")}
@@ -14,15 +15,17 @@ run() {
 roman() { run roman_empire --preset published --precision bfloat16 "$@"; }
 
 encoders=custom,bert_static,bert,roberta
+models=mlp,gcn,gcn_sep,gat,gat_sep,sage,h2gcn
 splits=${SPLITS:-2}
-[ $# -gt 0 ] || set -- graphs small search pubmed roman heads controls report
+[ $# -gt 0 ] || set -- graphs small search pubmed roman custom heads controls report
 for part in "$@"; do
     case $part in
     graphs) python graphs.py ${AMAZON:+"$AMAZON"} ;;
     small) for graph in cornell texas wisconsin cora; do run $graph --preset published --precision float32; done ;;
     search) run wisconsin --preset search --precision float32 ;;
     pubmed) run pubmed --preset published --precision float32 --splits 5 ;;
-    roman) roman --features $encoders --model mlp,gcn,gcn_sep,gat,gat_sep,sage,h2gcn --splits "$splits" ;;
+    roman) roman --features bert,roberta,bert_static --model $models --splits "${SPLITS:-4}" ;;
+    custom) roman --features custom --model $models --splits "$splits" ;;
     heads) roman --features bert_static,bert,roberta --model gat --heads 8 --splits "$splits" ;;
     controls)
         roman --features bert,roberta --model gat --control depth_width_matched --splits 2
