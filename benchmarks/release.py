@@ -75,15 +75,18 @@ def study_run(data: str, model: str) -> float:
     return float(runs.seconds[(runs.model == model) & ~runs.variant.str.contains("control")].item())
 
 
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
+
+
 def start_and_close(data: str) -> float:
-    "The seconds of `hetnb study` when all its runs are stored: the imports, the verdict, the model and the page."
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-c", "from hetnb.cli.main import main; exit(main())", "study", data, "-o", folder]
-        command += ["--model=trees_graph,sage", "--trials=1", "--epochs=5", "--splits=4", "--workers=2"]
-        subprocess.run(command, check=True, capture_output=True)
-        started = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True)
-        return time.perf_counter() - started
+    "The seconds of `hetnb study`. After the first call its runs are stored, which leaves imports, verdict and page."
+    command = [sys.executable, "-c", "from hetnb.cli.main import main; exit(main())", "study", data]
+    command += ["--model=trees_graph,sage", "--trials=1", "--epochs=5", "--splits=4", "--workers=2"]
+    started = time.perf_counter()
+    subprocess.run([*command, "-o", _scratch().name], check=True, capture_output=True)
+    return time.perf_counter() - started
 
 
 class Case(NamedTuple):

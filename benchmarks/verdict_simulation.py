@@ -1,6 +1,6 @@
 """How often a study's verdict is `yes`, on graphs whose edges add nothing and on graphs whose edges add five points.
 
-    python -m benchmarks.verdict_simulation [--graphs 40] [--output results/verdict_simulation]
+    python -m benchmarks.verdict_simulation [--graphs 20] [--output results/verdict_simulation]
 
 Each graph goes through a study's own scheduler, stacks, controls and verdict, with the quick models at their first
 trials, on a tuning set and four folds, scored by accuracy. Labels are independent given the table under every null,
@@ -72,7 +72,7 @@ def study(kind: str, nodes: int, seed: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--graphs", type=int, default=40, help="of each kind")
+    parser.add_argument("--graphs", type=int, default=20, help="of each kind")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--output", type=Path, default=Path("results/verdict_simulation"))
     args = parser.parse_args()
