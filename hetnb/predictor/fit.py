@@ -24,7 +24,6 @@ from ..models.learner import Fitted
 from .folds import Measured
 from .member import Member
 from .predictor import Predictor, make_predictor
-from ..training.calibration import choose_cut
 from ..training.stack import Stack
 from ..training.train import train
 
@@ -36,12 +35,9 @@ def member_of(spec: RunSpec, inputs: Inputs, fitted: Fitted) -> Member:
 
 
 def _trained_predictor(spec: RunSpec, inputs: Inputs) -> Predictor:
-    graph, settings = inputs.graph, spec.settings
-    trained = train(inputs.model(spec), inputs.problem(spec), settings, spec.split, spec.seed)
-    (logits, val_logits), truth = trained.outputs, graph.labels[graph.splits.val[spec.split]]
-    cut = choose_cut(truth, val_logits, settings.metric) if settings.threshold and graph.num_classes == 2 else 0.0
-    measured = Measured(spec.split, Stack(cut=cut), logits, val_logits)
-    return make_predictor([member_of(spec, inputs, trained.fitted)], graph, [measured])
+    trained = train(inputs.model(spec), inputs.problem(spec), spec.settings, spec.split, spec.seed)
+    measured = Measured(spec.split, Stack(cut=trained.cut), *trained.outputs)
+    return make_predictor([member_of(spec, inputs, trained.fitted)], inputs.graph, [measured])
 
 # %% ../../nbs/predictor/04_fit.ipynb #bbd11e1c
 def fit(

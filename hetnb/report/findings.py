@@ -14,7 +14,6 @@ import pandas as pd
 
 from .page import TEMPLATES
 from .tables import mean_and_std
-from ..stats.evidence import BOOTSTRAP
 from ..stats.experiments import METRIC_NAMES
 from ..stats.significance import ALPHA
 
@@ -24,7 +23,7 @@ def _some(names: Iterable[str], most: int = 6) -> str:
     return "; ".join(names[:most]) + (f"; and {len(names) - most} more" if len(names) > most else "")
 
 
-TEMPLATES.globals.update(ALPHA=ALPHA, BOOTSTRAP=BOOTSTRAP)
+TEMPLATES.globals.update(ALPHA=ALPHA)
 TEMPLATES.tests.update(known=pd.notna)
 TEMPLATES.filters.update(
     cell=lambda row: f"{row['model']} with {row['features']}",

@@ -30,6 +30,7 @@ class Trained(NamedTuple):
     validation: dict[str, float]  # every score
     seconds: float
     outputs: tuple[np.ndarray, np.ndarray]  # as `outputs` gives them, before any threshold
+    cut: float  # the threshold that `logits` are shifted by
 
 
 def outputs(fitted: Fitted, problem: Problem, split: int) -> tuple[np.ndarray, np.ndarray]:
@@ -59,8 +60,10 @@ def train(
     fitted = learner_of(find_model(model), start).fit(problem, split, settings, state, tick)
     seconds, truth = time.perf_counter() - started, problem.stages(split)[1].labels
     logits, val_logits = outputs(fitted, problem, split)
-    cut = choose_cut(truth, val_logits, settings.metric) if settings.threshold and logits.shape[1] == 2 else 0
-    return Trained(fitted, shifted(logits, cut), score(truth, shifted(val_logits, cut)), seconds, (logits, val_logits))
+    cut = choose_cut(truth, val_logits, settings.metric) if settings.threshold and logits.shape[1] == 2 else 0.0
+    return Trained(
+        fitted, shifted(logits, cut), score(truth, shifted(val_logits, cut)), seconds, (logits, val_logits), cut
+    )
 
 # %% ../../nbs/training/06_train.ipynb #19c750e7
 def check_memory(spec: ModelSpec, problem: Problem, settings: Settings, available: int) -> None:
