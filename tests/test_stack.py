@@ -15,7 +15,7 @@ import hetnb
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import draw_folds
 from hetnb.stats.jackknife import deal, gain_of, jackknife
-from hetnb.training.stack import greedy_weights, log_loss
+from hetnb.training.stack import greedy_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning")
 OPTIONS = {"model": "label_propagation,linear", "metric": "accuracy", "epochs": 10, "trials": 2, "workers": 1}
@@ -121,7 +121,11 @@ def test_folds_test_every_node_but_the_tuning_set_once(labels):
 @given(st.integers(0, 1000), st.integers(1, 6))
 def test_a_stack_is_never_worse_than_the_model_that_it_starts_from(seed, models):
     chances = np.random.default_rng(seed).random((models, 30))
-    weights = greedy_weights(chances, first=0)
+
+    def log_loss(given):
+        return -np.log(given).mean(axis=-1)
+
+    weights = greedy_weights(chances, 0, log_loss)
     assert weights[0] > 0 and weights.sum() == pytest.approx(1)
     assert log_loss(weights @ chances) <= log_loss(chances[0]) + 1e-9
 

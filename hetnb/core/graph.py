@@ -8,11 +8,11 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['Matrix', 'MAX_CLASSES', 'as_matrix', 'dense', 'matrix_hash', 'Graph', 'make_graph']
 
-# %% ../../nbs/core/03_graph.ipynb #f0117cbf
+# %% ../../nbs/core/03_graph.ipynb #5c1fb70a
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,7 +20,10 @@ from numpy.typing import ArrayLike
 
 from .errors import HetnbError
 from .files import digest
+from .relation import Events, Relation, frame_hash
 from .splits import Splits, draw_splits
+from .target import Classes, Quantity, Target, target_for
+from .timeline import Timeline
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,33 +61,19 @@ def matrix_hash(x: Matrix) -> str:
     step = max(1, 2**22 // x.shape[1])
     return digest([digest(dense(x[start : start + step])) for start in range(0, x.shape[0], step)])
 
-# %% ../../nbs/core/03_graph.ipynb #510203bb
+# %% ../../nbs/core/03_graph.ipynb #6429dc51
 def _unique_pairs(first: np.ndarray, second: np.ndarray, nodes: int) -> np.ndarray:
     codes = np.sort(first * nodes + second)
     codes = codes[np.diff(codes, prepend=-1) != 0]
     return np.column_stack(np.divmod(codes, nodes))
 
-
-def _frame_hash(frame: pd.DataFrame) -> str:
-    parts = []
-    for name, column in frame.items():
-        if column.dtype == "category":
-            values = [list(map(str, column.cat.categories)), column.cat.codes.to_numpy(np.int64)]
-        elif column.dtype.kind == "M":
-            values = [column.dt.as_unit("us").array.asi8]
-        else:
-            numbers = column.to_numpy(np.float64, na_value=np.nan)
-            values = [np.where(np.isnan(numbers), np.nan, numbers)]  # NaN has many bit patterns
-        parts.append(digest(str(name), column.dtype.kind, *values))
-    return digest(parts)
-
-# %% ../../nbs/core/03_graph.ipynb #cefa2705
+# %% ../../nbs/core/03_graph.ipynb #37143ed1
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     "A graph with labelled nodes. `hetnb.load` and `make_graph` build one from raw parts."
 
     arcs: np.ndarray  # (arcs, 2) int64: source, target
-    labels: np.ndarray  # (nodes,) int64 in 0..classes-1, or -1 for none
+    labels: np.ndarray  # (nodes,) int64 in 0..classes-1, or -1 for none. For a quantity float64, or NaN for none
     class_names: tuple[str, ...]
     node_ids: tuple[str, ...]
     splits: Splits
@@ -95,6 +84,8 @@ class Graph:
     features: Matrix | None = None  # those that came with the graph
     provenance: dict[str, Any] = field(default_factory=dict)  # JSON: source, parser, what was dropped
     columns: pd.DataFrame | None = None  # typed columns that may be features, with gaps, indexed by node number
+    relations: tuple[Relation, ...] = ()  # all that `arcs` merges, if there is more to it than plain edges
+    timeline: Timeline | None = None  # if nodes are to be scored as they would be served
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name.encode(errors="replace").decode())  # a folder's may not be UTF-8
@@ -104,17 +95,41 @@ class Graph:
             "sentence ids": self.sentence_ids,
             "rows of columns": self.columns,
             "entries in a split's mask": self.splits.train.T,
+            "times": self.timeline.times if self.timeline else None,
         }
         for what, values in per_node.items():
             if values is not None and len(values) != self.num_nodes:
                 raise HetnbError(f"{self.name} has {self.num_nodes} nodes but {len(values)} {what}.")
-        if self.labels.max(initial=-1) >= self.num_classes:
+        if isinstance(self.target, Classes) and self.labels.max(initial=-1) >= self.num_classes:
             raise HetnbError(f"{self.name} has label {self.labels.max()} but {self.num_classes} class names.")
         for array in (self.arcs, self.labels, *self.splits.masks):
             array.setflags(write=False)  # the hashes are cached
 
     def __repr__(self) -> str:
-        return f"Graph({self.name!r}, nodes={self.num_nodes}, edges={self.num_edges}, classes={self.num_classes})"
+        label = f"classes={self.num_classes}" if isinstance(self.target, Classes) else f"task={self.target.task!r}"
+        relations = f", relations={[relation.name for relation in self.relations]}" if self.relations else ""
+        return f"Graph({self.name!r}, nodes={self.num_nodes}, edges={self.num_edges}, {label}{relations})"
+
+    @cached_property
+    def target(self) -> Target:
+        return Quantity() if self.labels.dtype.kind == "f" else Classes(self.class_names)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        "(nodes,): which have a label."
+        return self.target.is_known(self.labels)
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        "(nodes,): the class, or the band of values, by which splits are drawn; -1 for no label."
+        return self.target.strata(self.labels)
+
+    @cached_property
+    def id_hashes(self) -> np.ndarray:
+        "(nodes,) uint64: a number that looks random, and follows a node's id into any later table."
+        from pandas.util import hash_array
+
+        return hash_array(np.array(self.node_ids, dtype=object), categorize=False)
 
     @property
     def num_nodes(self) -> int:
@@ -135,7 +150,7 @@ class Graph:
 
     @property
     def class_sizes(self) -> np.ndarray:
-        return np.bincount(self.labels[self.labels >= 0], minlength=self.num_classes)
+        return np.bincount(self.strata[self.labelled], minlength=self.num_classes)[: self.num_classes]
 
     @cached_property
     def edges(self) -> np.ndarray:
@@ -149,8 +164,14 @@ class Graph:
 
     @cached_property
     def fingerprint(self) -> str:
-        "Identifies the arcs and labels. Splits, text and features are hashed apart."
-        return digest(self.arcs, self.labels)
+        "Identifies the arcs and labels, and when each is known. Splits, relations, text and features are hashed apart."
+        if not self.timeline:
+            return digest(self.arcs, self.labels)
+        return digest(self.arcs, self.labels, self.timeline.hash, self.edge_index(), self.edge_index(directed=True))
+
+    @cached_property
+    def relations_hash(self) -> str:
+        return digest([relation.hash for relation in self.relations]) if self.relations else ""
 
     @cached_property
     def text_hash(self) -> str:
@@ -162,7 +183,7 @@ class Graph:
 
     @cached_property
     def columns_hash(self) -> str:
-        return "" if self.columns is None else _frame_hash(self.columns)
+        return "" if self.columns is None else frame_hash(self.columns)
 
     def visible(self, split: int) -> tuple[np.ndarray, np.ndarray] | None:
         "The nodes that training sees and those that validation sees, or None if both see the whole graph."
@@ -173,13 +194,29 @@ class Graph:
         return _subgraph(self, np.arange(self.num_nodes)[np.asarray(nodes)])
 
     def edge_index(self, directed: bool = False) -> np.ndarray:
-        "(2, arcs), as PyG takes them: the arcs as given, or both directions of every edge."
-        pairs = self.arcs if directed else np.concatenate([self.edges, self.edges[:, ::-1]])
+        "(2, arcs), as PyG takes them: the arcs as given, or both directions of every edge. In time, those heard."
+        if self.timeline:
+            pairs = np.hstack([its.edge_index for its in _messages(self, directed)]).T
+        else:
+            pairs = self.arcs if directed else np.concatenate([self.edges, self.edges[:, ::-1]])
         return _unique_pairs(pairs[:, 0], pairs[:, 1], self.num_nodes).T.copy()
 
+    def merged_arcs(self) -> list[np.ndarray]:
+        "The arcs that each relation gives to the merged graph."
+        return _merged(self, self.relations)
+
+    def typed_edges(self, directed: bool = False) -> dict[str, np.ndarray]:
+        "PyG's `edge_index`, `edge_weight`, `edge_type` and `edge_attr`, with a message for every event."
+        return _typed_edges(self, directed)
+
     def with_arcs(self, arcs: ArrayLike) -> Graph:
-        "The same nodes, joined by other arcs."
-        return replace(self, arcs=_clean_arcs(arcs, self.num_nodes)[0])
+        "The same nodes, joined by other plain arcs."
+        return replace(self, arcs=_clean_arcs(arcs, self.num_nodes)[0], relations=())
+
+    def with_relations(self, relations: Sequence[Relation]) -> Graph:
+        "The same nodes, related in these ways and no others."
+        merged = np.vstack([np.empty((0, 2), np.int64), *_merged(self, relations)])
+        return replace(self, arcs=_unique_pairs(merged[:, 0], merged[:, 1], self.num_nodes), relations=tuple(relations))
 
     def to_pyg(self, x: Any = None, directed: bool = False) -> Data:
         "A PyG `Data` with features `x` (by default the native ones) and masks of shape (nodes, splits)."
@@ -188,9 +225,11 @@ class Graph:
 
         x = self.features if x is None else as_matrix(x, self.num_nodes)
         train, val, test = (torch.tensor(mask.T) for mask in self.splits.masks)
+        edges = self.typed_edges(directed) if self.relations else {"edge_index": self.edge_index(directed)}
+        edges = {name: its for name, its in edges.items() if name != "edge_attr" or its.shape[1]}
         return Data(
             x=None if x is None else torch.tensor(dense(x)),
-            edge_index=torch.from_numpy(self.edge_index(directed)),
+            **{name: torch.from_numpy(its) for name, its in edges.items()},
             y=torch.tensor(self.labels),
             train_mask=train,
             val_mask=val,
@@ -198,13 +237,13 @@ class Graph:
             num_nodes=self.num_nodes,
         )
 
-# %% ../../nbs/core/03_graph.ipynb #da1a7da1
+# %% ../../nbs/core/03_graph.ipynb #4ed44a91
 def _subgraph(graph: Graph, nodes: np.ndarray) -> Graph:
     position = np.full(graph.num_nodes, -1)
     position[nodes] = np.arange(len(nodes))
     arcs, rows = position[graph.arcs], nodes.tolist()
     source, target = arcs[(arcs >= 0).all(axis=1)].T
-    return replace(
+    part = replace(
         graph,
         arcs=_unique_pairs(source, target, len(nodes)),
         labels=graph.labels[nodes],
@@ -214,9 +253,60 @@ def _subgraph(graph: Graph, nodes: np.ndarray) -> Graph:
         sentence_ids=None if graph.sentence_ids is None else graph.sentence_ids[nodes],
         features=None if graph.features is None else graph.features[nodes],
         columns=None if graph.columns is None else graph.columns.iloc[nodes].reset_index(drop=True),
+        timeline=graph.timeline.take(nodes) if graph.timeline else None,
     )
+    return part.with_relations([its.take(position) for its in graph.relations]) if graph.relations else part
 
-# %% ../../nbs/core/03_graph.ipynb #83bdb908
+# %% ../../nbs/core/03_graph.ipynb #c7d0c7d3
+class _Messages(NamedTuple):
+    edge_index: np.ndarray  # (2, messages)
+    events: np.ndarray  # for each message, its row among the relation's merged arcs
+
+
+def _merged(graph: Graph, relations: Sequence[Relation]) -> list[np.ndarray]:
+    by_time = (graph.timeline.times,) if graph.timeline else ()
+    order = np.argsort(np.lexsort((graph.id_hashes, *by_time)))
+    return [relation.merged(order) for relation in relations]
+
+
+def _messages(graph: Graph, directed: bool) -> list[_Messages]:
+    found, relations = [], graph.relations or (Events("edges", graph.arcs if directed else graph.edges),)
+    for relation, arcs in zip(relations, _merged(graph, relations), strict=True):
+        events = np.arange(len(arcs))
+        if not directed and isinstance(relation, Events):
+            arcs, events = np.vstack([arcs, arcs[:, ::-1]]), np.tile(events, 2)
+        if graph.timeline:
+            when = None if relation.times is None else relation.times[events]
+            heard = graph.timeline.hears(arcs[:, 1], arcs[:, 0], when)
+            arcs, events = arcs[heard], events[heard]
+        found.append(_Messages(arcs.T, events))
+    return found
+
+
+def _edge_attributes(relation: Relation) -> np.ndarray | None:
+    "Numbers as they are and categories one-hot, with 0 for a gap. Dates are left out."
+    import pandas as pd
+
+    if not isinstance(relation, Events) or relation.columns is None:
+        return None
+    undated = relation.columns.select_dtypes(exclude=["datetime", "datetimetz"])
+    return pd.get_dummies(undated).to_numpy(np.float32, na_value=0) if undated.shape[1] else None
+
+
+def _typed_edges(graph: Graph, directed: bool) -> dict[str, np.ndarray]:
+    messages, attributes = _messages(graph, directed), list(map(_edge_attributes, graph.relations))
+    kinds = np.repeat(np.arange(len(messages)), [len(its.events) for its in messages])
+    width = max((its.shape[1] for its in attributes if its is not None), default=0)
+    weights, columns = np.ones(len(kinds), np.float32), np.zeros((len(kinds), width), np.float32)
+    for kind, (relation, values) in enumerate(zip(graph.relations, attributes, strict=True)):
+        if isinstance(relation, Events):
+            weights[kinds == kind] = relation.weights[messages[kind].events]
+        if values is not None:
+            columns[kinds == kind, : values.shape[1]] = values[messages[kind].events]
+    edge_index = np.hstack([its.edge_index for its in messages])
+    return {"edge_index": edge_index, "edge_weight": weights, "edge_type": kinds, "edge_attr": columns}
+
+# %% ../../nbs/core/03_graph.ipynb #c8ebce2d
 MAX_CLASSES = 10_000
 
 
@@ -252,7 +342,25 @@ def _number_labels(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     labels[known] = codes
     return labels, [str(name) for name in names]
 
-# %% ../../nbs/core/03_graph.ipynb #f445e5ca
+
+def _class_labels(values: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, Sequence[str]]:
+    if names is None:
+        values, names = _number_labels(values)
+    if len(names) > MAX_CLASSES:
+        raise HetnbError(f"{len(names):,} classes are over the limit of {MAX_CLASSES:,}. Are those labels ids?")
+    return np.maximum(values.astype(np.int64), -1), names
+
+
+def _quantities(values: np.ndarray) -> np.ndarray:
+    try:
+        values = values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise HetnbError(f"For regression the labels must be numbers: {error}.") from error
+    if np.isinf(values).any():
+        raise HetnbError(f"The label in row {np.isinf(values).argmax()} is infinite. Leave it blank, or correct it.")
+    return values
+
+# %% ../../nbs/core/03_graph.ipynb #db553ba8
 def make_graph(
     arcs: ArrayLike,  # (arcs, 2) node numbers
     labels: ArrayLike,  # one per node: whole numbers or words; with `class_names`, positions in it or -1
@@ -267,24 +375,23 @@ def make_graph(
     features: Any = None,
     provenance: dict[str, Any] | None = None,
     columns: pd.DataFrame | None = None,  # numeric, boolean, category and datetime, one row per node
+    task: str = "classification",  # or "regression"
+    relations: Sequence[Relation] = (),  # if there are any, they take the place of `arcs`, so list the edges too
+    timeline: Timeline | None = None,
 ) -> Graph:
     "Check and tidy raw parts into a `Graph`."
     values = np.asarray(labels)
     if values.ndim != 1 or len(values) == 0:
         raise HetnbError(f"There must be one label per node, and at least one node, not shape {values.shape}.")
-    if class_names is None:
-        values, class_names = _number_labels(values)
-    values = np.maximum(values.astype(np.int64), -1)
-    if len(class_names) > MAX_CLASSES:
-        raise HetnbError(f"{len(class_names):,} classes are over the limit of {MAX_CLASSES:,}. Are those labels ids?")
-    nodes = len(values)
+    values, class_names = (_quantities(values), ()) if task == Quantity.task else _class_labels(values, class_names)
+    nodes, strata = len(values), target_for(task).strata(values)
     arcs, dropped = _clean_arcs(arcs, nodes)
     if isinstance(splits, str):
-        splits = draw_splits(values, splits)
+        splits = draw_splits(strata, splits)
     elif splits.train.shape[1] == nodes:
-        train, val, test = (mask & (values >= 0) for mask in splits.masks)
+        train, val, test = (mask & (strata >= 0) for mask in splits.masks)
         splits = replace(splits, train=train, val=val, test=test)
-    return Graph(
+    graph = Graph(
         arcs=arcs,
         labels=values,
         class_names=tuple(class_names),
@@ -297,4 +404,6 @@ def make_graph(
         features=None if features is None else as_matrix(features, nodes),
         provenance=dropped | (provenance or {}),
         columns=None if columns is None or not columns.shape[1] else columns.reset_index(drop=True),
+        timeline=timeline,
     )
+    return graph.with_relations(relations) if relations else graph

@@ -62,7 +62,7 @@ class Stage(NamedTuple):
     problem: "Problem"  # all that may be seen
     rows: np.ndarray  # the nodes of `problem` to train or validate on
     labels: np.ndarray  # theirs
-    known: np.ndarray  # for every node of `problem`, its label if it is a training node, and otherwise -1
+    known: np.ndarray  # for every node of `problem`, the label that its neighbours may read, or the missing label
 
 # %% ../../nbs/models/06_problem.ipynb #056b57c9
 @dataclass(eq=False)
@@ -122,8 +122,14 @@ class Problem:
             vars(self).pop(name, None)
 
     def known(self, split: int) -> np.ndarray:
-        "The labels that a model may read: those of the training nodes, and -1 for the rest."
-        return np.where(self.graph.splits.train[split], self.graph.labels, -1)
+        "The labels that a model may read: those of the training nodes. In time it is all, each once it has arrived."
+        graph = self.graph
+        return graph.labels if graph.timeline else graph.target.only(graph.labels, graph.splits.train[split])
+
+    def whole(self) -> Stage:
+        "To train on every label."
+        rows = np.flatnonzero(self.graph.labelled)
+        return Stage(self, rows, self.graph.labels[rows], self.graph.labels)
 
     def stages(self, split: int) -> tuple[Stage, Stage]:
         return _stage(self, split, 0), _stage(self, split, 1)

@@ -62,6 +62,9 @@ class ModelSpec:
     uses_graph: bool = True
     uses_features: bool = True
     uses_labels: bool = False  # of a node's neighbours, also when it predicts
+    uses_relations: bool = False  # it reads `Graph.relations`. Any other model sees the merged graph
+    follows_time: bool = True  # under a timeline, nothing later than a node bears on its outputs
+    revision: int = 0  # raised when a correction changes its results, so that its stored runs are made again
     directed: bool = False  # by default
     per_head: bool = False  # `hidden` is the width of one head
     serves_new_nodes: bool = True

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..core.calibration import Calibration, calibrate, reliability, shifted
 from ..core.graph import Graph
 from ..core.scores import score
 from ..core.splits import Splits
-from ..training.calibration import Calibration, calibrate, reliability, shifted
 from ..training.stack import Stack
 
 # %% ../../nbs/predictor/05_folds.ipynb #23c7760b

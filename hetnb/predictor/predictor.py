@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.calibration import Calibration
 from ..core.errors import HetnbError, warn
 from ..core.files import digest
 from ..core.graph import Graph
@@ -25,7 +26,6 @@ from .folds import Fold, Measured, assess, calibrated, packed, prediction_table,
 from .labels import known_labels, remember
 from .member import Member, problems_of
 from .storage import read_predictor, write_predictor
-from ..training.calibration import Calibration
 from ..training.stack import Stack
 
 # %% ../../nbs/predictor/02_predictor.ipynb #c02b9596
@@ -85,7 +85,9 @@ class Predictor:
         members = zip(self.members, problems, strict=True)
         for fold, known in zip(folds, labels, strict=True):
             its = islice(members, len(fold.stack.weights))
-            yield fold.stack.logits([member.fitted.logits(problem, known) for member, problem in its])
+            yield fold.stack.logits(
+                [member.fitted.logits(problem, known) for member, problem in its], problems[0].graph.target
+            )
 
     def save(self, folder: str | Path) -> None:
         "Write it into `folder`, as JSON, safetensors and LightGBM's text, for `hetnb.load_predictor`."

@@ -8,20 +8,20 @@ __all__ = ['Team', 'Squad', 'members_of', 'Outputs', 'Picker']
 # %% ../../nbs/study/05_teams.ipynb #935b3242
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
+from ..core.calibration import Calibration, shifted
 from ..core.errors import HetnbError
 from ..core.graph import Graph
-from ..core.scores import score
 from ..grid.spec import RunSpec
 from ..grid.store import Store
 from ..models.reduction import sample
 from .lineup import Lane, on_lane
-from ..training.calibration import Calibration, calibrate, choose_cut, shifted
-from ..training.stack import Stack, greedy_weights, log_loss
+from .standings import merit_scale
+from ..training.stack import Stack, greedy_weights
 
 # %% ../../nbs/study/05_teams.ipynb #9687a8ab
 class Squad(NamedTuple):
@@ -68,25 +68,23 @@ class Outputs:
         "Without a threshold to choose, there is no offset either, since it would undo class weights."
         if run not in self._tempers:
             rows = sample(len(truth := self.truth(run.split)))
-            temper = calibrate(truth[rows], self.validation(run)[rows])
+            temper = self.graph.target.calibrate(truth[rows], self.validation(run)[rows])
             self._tempers[run] = temper if run.settings.threshold else Calibration(temper.scale)
         return self._tempers[run]
 
-    def chances(self, trial: RunSpec, lanes: Sequence[Lane]) -> np.ndarray:
-        "The tempered probability of the true class, for the validation nodes of each lane in turn."
+    def at_truth(self, trial: RunSpec, lanes: Sequence[Lane]) -> np.ndarray:
+        "What the loss needs of its tempered outputs, for the validation nodes of each lane in turn."
         found = []
         for run in (on_lane(trial, lane) for lane in lanes):
             rows = sample(len(truth := self.truth(run.split)))
-            found.append(
-                softmax(self.temper(run).logits(self.validation(run)[rows]), axis=1)[range(len(rows)), truth[rows]]
-            )
+            found.append(self.graph.target.at_truth(truth[rows], self.temper(run).logits(self.validation(run)[rows])))
         return np.concatenate(found)
 
     def val_logits(self, squad: Squad) -> np.ndarray:
-        return squad.stack.logits([self.validation(run) for run in squad.runs])
+        return squad.stack.logits([self.validation(run) for run in squad.runs], self.graph.target)
 
     def logits(self, squad: Squad, nodes: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return squad.stack.logits([self._read(run, "logits")[nodes] for run in squad.runs])
+        return squad.stack.logits([self._read(run, "logits")[nodes] for run in squad.runs], self.graph.target)
 
 # %% ../../nbs/study/05_teams.ipynb #7a33c9a3
 @dataclass(frozen=True)
@@ -107,20 +105,23 @@ class Picker:
         chosen = {on_lane(trial, lane): float(weight) for trial, weight in zip(trials, weights, strict=True) if weight}
         tempers = list(map(self.outputs.temper, chosen)) if len(chosen) > 1 else [Calibration()]
         squad, settings = Squad(tuple(chosen), Stack(list(chosen.values()), tempers)), trials[0].settings
-        if not settings.threshold or self.outputs.graph.num_classes != 2:
+        if not settings.threshold:
             return squad
-        cut = choose_cut(self.outputs.truth(lane.split), self.outputs.val_logits(squad), settings.metric)
+        truth, logits = self.outputs.truth(lane.split), self.outputs.val_logits(squad)
+        cut = self.outputs.graph.target.choose_cut(truth, logits, settings.metric)
         return squad._replace(stack=squad.stack._replace(cut=cut))
 
     def single(self, trial: RunSpec) -> Team:
         return {lane: self._squad([trial], [1], lane) for lane in self.lanes}
 
     def merit(self, team: Team) -> float:
-        "Its score on the tuning set."
-        scores = []
+        "Its score on the tuning set, as a share of which more is better."
+        scores, graph = [], self.outputs.graph
         for lane in self._groups()[0]:
             logits = shifted(self.outputs.val_logits(team[lane]), team[lane].stack.cut)
-            scores.append(score(self.outputs.truth(lane.split), logits)[team[lane].runs[0].settings.metric])
+            metric = team[lane].runs[0].settings.metric
+            value = graph.target.score(self.outputs.truth(lane.split), logits)[metric]
+            scores.append(merit_scale(graph, metric, lane.split)(value))
         return float(np.mean(scores))
 
     @property
@@ -136,14 +137,15 @@ class Picker:
         "The stack of `trials`, or one of them if that is no worse. It has a member for which `leads` is true."
         leaders, stack, clearly_lower = [trial for trial in trials if leads(trial)], Team(), None
         best = self.best_single(leaders)
+        losses = partial(self.outputs.graph.target.losses, metric=best.settings.metric)
         for lanes in self._groups():
-            chances = np.stack([self.outputs.chances(trial, lanes) for trial in trials])
-            first = min(map(trials.index, leaders), key=log_loss(chances).__getitem__)
-            weights = greedy_weights(chances, first)
+            at_truth = np.stack([self.outputs.at_truth(trial, lanes) for trial in trials])
+            first = min(map(trials.index, leaders), key=losses(at_truth).mean(axis=1).__getitem__)
+            weights = greedy_weights(at_truth, first, lambda mixed: losses(mixed).mean(axis=-1))
             stack |= {lane: self._squad(trials, weights, lane) for lane in lanes}
             if clearly_lower is None:
-                logs = np.log(np.maximum([weights @ chances, chances[trials.index(best)]], 1e-12))
-                gains = (logs[0] - logs[1]).reshape(len(lanes), -1).mean(axis=0)  # for each node
+                saved = losses(at_truth[trials.index(best)]) - losses(weights @ at_truth)
+                gains = saved.reshape(len(lanes), -1).mean(axis=0)  # for each node
                 clearly_lower = gains.mean() > gains.std() / np.sqrt(len(gains))
         alone, together = self.merit(single := self.single(best)), self.merit(stack)
         better = together > alone or (clearly_lower and alone < 1 and together > alone - self.noise)

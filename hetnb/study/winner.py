@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.calibration import shifted
 from ..core.clock import until
 from ..core.errors import out_of_memory
 from ..core.graph import Graph
@@ -29,7 +30,6 @@ from .lineup import Lane
 from .search import Work
 from .standings import Standings
 from .teams import Outputs, Picker, Team, members_of
-from ..training.calibration import shifted
 from ..training.train import learner_of, train
 
 # %% ../../nbs/study/08_winner.ipynb #80f0d6c7

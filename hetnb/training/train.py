@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.calibration import Cut, shifted
 from ..core.errors import HetnbError
-from ..core.scores import score
 from ..models.learner import Fitted, Learner
 from ..models.problem import Problem
 from ..models.registry import find_model
 from ..models.settings import Settings
 from ..models.spec import ModelSpec
-from .calibration import choose_cut, shifted
 from .gradient import GradientDescent
 from .loop import DivergedError
 
@@ -30,7 +29,7 @@ class Trained(NamedTuple):
     validation: dict[str, float]  # every score
     seconds: float
     outputs: tuple[np.ndarray, np.ndarray]  # as `outputs` gives them, before any threshold
-    cut: float  # the threshold that `logits` are shifted by
+    cut: Cut  # the decision rule that `logits` are shifted by
 
 
 def outputs(fitted: Fitted, problem: Problem, split: int) -> tuple[np.ndarray, np.ndarray]:
@@ -60,16 +59,18 @@ def train(
     fitted = learner_of(find_model(model), start).fit(problem, split, settings, state, tick)
     seconds, truth = time.perf_counter() - started, problem.stages(split)[1].labels
     logits, val_logits = outputs(fitted, problem, split)
-    cut = choose_cut(truth, val_logits, settings.metric) if settings.threshold and logits.shape[1] == 2 else 0.0
-    return Trained(
-        fitted, shifted(logits, cut), score(truth, shifted(val_logits, cut)), seconds, (logits, val_logits), cut
-    )
+    target = problem.graph.target
+    cut = target.choose_cut(truth, val_logits, settings.metric) if settings.threshold else 0.0
+    validation = target.score(truth, shifted(val_logits, cut))
+    return Trained(fitted, shifted(logits, cut), validation, seconds, (logits, val_logits), cut)
 
 # %% ../../nbs/training/06_train.ipynb #19c750e7
 def check_memory(spec: ModelSpec, problem: Problem, settings: Settings, available: int) -> None:
     "Refuse a run whose estimate exceeds `available` bytes, or which cannot be inductive or in batches."
     if problem.graph.splits.inductive and not spec.serves_new_nodes:
         raise HetnbError(f"{spec.label} has weights for each node, so it cannot train on an inductive split.")
+    if problem.graph.timeline and not spec.follows_time:
+        raise HetnbError(f"{spec.label} lets later nodes bear on earlier ones. Leave it out, or add --periods.")
     if settings.batch_size and not spec.batches:
         raise HetnbError(f"{spec.label} needs the whole graph, so it cannot train in batches. Leave one of them out.")
     parts = learner_of(spec).memory(problem, settings)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.calibration import shifted
 from ..core.run_table import as_tuning
 from ..core.scores import SCORES, score
 from ..grid.spec import RunSpec
@@ -22,7 +23,6 @@ from ..stats.verdict import cheapest, overall_answer, ties
 from ..study.finals import Finals, absent
 from ..study.search import Work
 from ..study.teams import Outputs, Team, members_of
-from ..training.calibration import shifted
 
 # %% ../../nbs/workflows/05_judging.ipynb #07ed3161
 class Referee:
