@@ -31,6 +31,7 @@ def roles_of(graph: Graph, reads_text: bool = True) -> dict[str, Any]:
         **{role: next(iter(named(role)), None) for role in ("id", "label")},
         **{"texts": graph.provenance.get("texts", named("text")) * reads_text, "ends": named("source", "target")},
         **{"kinds": kinds, "unlabelled": graph.provenance.get("unlabelled", []), "classes": graph.class_names},
+        "task": graph.target.task,
     }
 
 
@@ -45,6 +46,8 @@ def conform(graph: Graph, roles: dict[str, Any]) -> Graph:
     for name in (name for name, kind in roles["kinds"].items() if kind in ("codes", "category")):
         if columns is not None and name in columns and columns[name].dtype != "category":
             columns = columns.assign(**{name: as_category(columns[name], graph.name, exact=True)})
+    if roles.get("task") == "regression":
+        return replace(graph, columns=columns)
     labels = np.array([*found, -1])[graph.labels]
     return replace(graph, labels=labels, class_names=tuple(roles["classes"]), columns=columns)
 

@@ -18,7 +18,8 @@ import pandas as pd
 from ..core.errors import HetnbError, warn
 from ..core.graph import Graph, make_graph
 from ..core.splits import Splits
-from ..core.tabular import as_text, as_written, column_key, find_column
+from ..core.tabular import as_text, as_written, column_key, decimal_mark, find_column
+from ..core.target import target_for
 from .column_types import Typed, native_features, read_times, type_columns, typed_frame
 from .edge_table import match_arcs, read_edges
 from hetnb.data.headings import (
@@ -31,7 +32,15 @@ from hetnb.data.headings import (
     open_table,
     usual_columns,
 )
-from .node_columns import mask_column, read_labels, read_splits, split_in_time
+from hetnb.data.node_columns import (
+    check_varies,
+    choose_task,
+    mask_column,
+    read_labels,
+    read_quantities,
+    read_splits,
+    split_in_time,
+)
 from .npz import warn_dropped
 
 # %% ../../nbs/data/03_tables.ipynb #9b5a2640
@@ -149,12 +158,17 @@ def _features(table: pd.DataFrame, roles: Roles, insisted: bool, where: str) -> 
     return typed
 
 
-def _labels(table: pd.DataFrame, roles: Roles, unlabelled: list[str], where: str) -> tuple[np.ndarray, list[str], str]:
+def _labels(
+    table: pd.DataFrame, roles: Roles, unlabelled: list[str], task: str, where: str
+) -> tuple[np.ndarray, list[str], str]:
     "The labels, the classes, and if there are none, why."
     if roles.label is None:
-        return np.full(len(table), -1), [], str(no_column(table, "label", where))
+        return np.full(len(table), target_for(task).missing), [], str(no_column(table, "label", where))
+    cause = f"{where}: no row has a label in {roles.label!r}. Name the column of labels with --label."
+    if task == "regression":
+        values = read_quantities(table[roles.label], where, unlabelled, decimal_mark(table))
+        return values, [], cause * bool(np.isnan(values).all())
     labels, names = read_labels(table[roles.label], where, unlabelled, roles.kinds.get(roles.label) == "codes")
-    cause = f"{where}: no row has a label in {roles.label!r}. Name the column of classes with --label."
     return labels, names, "" if names else cause
 
 
@@ -181,21 +195,28 @@ def _graph(table: pd.DataFrame, where: str, folder: Path | None, given: dict[str
     others = [str(end.name) for end in ends] + others
     del ends
     unlabelled = name_list(given.get("unlabelled", like and like["unlabelled"]))
-    labels, class_names, no_label = _labels(table, roles, unlabelled, where)
+    task = like.get("task", "classification") if like else given.get("task")
+    if not task and roles.label and roles.label not in roles.kinds:
+        task = choose_task(table[roles.label], where, unlabelled, decimal_mark(table))
+    task = task or "classification"
+    labels, class_names, no_label = _labels(table, roles, unlabelled, task, where)
+    if task == "regression" and not like:
+        check_varies(labels, f"{where}: the label {roles.label!r}")
     if no_label and not like:
         warn(f"{no_label} Until then it can be scored, but not trained on.")
     typed = _features(table, roles, given.get("columns") is not None, where)
     features, notes = native_features(typed, table.index, where)
     notes |= {"source": "tables", "columns": _records(table, roles, typed, others), "unknown_links": unknown}
     notes |= {"codes": [name for name in roles.kinds if roles.kinds[name] == "codes"], "unlabelled": unlabelled}
-    notes["texts"] = roles.texts
+    notes |= {"texts": roles.texts, "label": roles.label}
     parts = [as_text(table[name]).tolist() for name in roles.texts]
     graph = make_graph(
         arcs,
         labels,
         class_names=class_names,
         node_ids=as_written(written).tolist(),
-        splits=_splits(table, roles, labels, where),
+        splits=_splits(table, roles, target_for(task).strata(labels), where),
+        task=task,
         text=[" ".join(filter(None, pieces)) for pieces in zip(*parts, strict=True)] if parts else None,
         features=features,
         provenance=notes | ({"no_label": no_label} if no_label else {}),
