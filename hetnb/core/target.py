@@ -74,8 +74,16 @@ class Target(ABC):
         return self.outputs_for(self.columns(labels).mean(axis=0, keepdims=True))
 
     @abstractmethod
+    def skill(self, metric: str) -> tuple[str, float]:
+        "A score like `metric` at which every blind guess does alike, and how well."
+
+    @abstractmethod
     def score(self, truth: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
         "Each of its scores, or NaN for one that these nodes leave undefined."
+
+    @abstractmethod
+    def outcomes(self, truth: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        "(nodes,): how each guess fared, in a reader's terms: whether it was right, or how far off it was."
 
     @abstractmethod
     def tallies(self, truth: np.ndarray, outputs: np.ndarray, metric: str) -> list[Any]:
@@ -150,8 +158,14 @@ class Classes(Target):
     def mix(self, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return logsumexp(log_softmax(members, axis=2) + np.log(weights)[:, None, None], axis=0)
 
+    def skill(self, metric: str) -> tuple[str, float]:
+        return "roc_auc" if SCORES[metric].two_classes else "balanced_accuracy", 1 / self.width
+
     def score(self, truth: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
         return score(truth, outputs)
+
+    def outcomes(self, truth: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        return outputs.argmax(axis=1) == truth
 
     def tallies(self, truth: np.ndarray, outputs: np.ndarray, metric: str) -> list[Any]:
         if SCORES[metric].two_classes:
@@ -219,11 +233,17 @@ class Quantity(Target):
     def blind(self, labels: np.ndarray, metric: str) -> np.ndarray:
         return np.full((1, 1), np.median(labels) if metric == "mae" else labels.mean())
 
+    def skill(self, metric: str) -> tuple[str, float]:
+        return "r2", 0
+
     def score(self, truth: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
         sums = moments(truth, outputs[:, 0]).sum(axis=0) if len(truth) else np.zeros(5)
         with np.errstate(invalid="ignore", divide="ignore"):
             found = {name: float(SCORES[name].function(sums)) for name in self.scores}
         return {name: value if math.isfinite(value) else math.nan for name, value in found.items()}
+
+    def outcomes(self, truth: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        return np.abs(outputs[:, 0] - truth)
 
     def tallies(self, truth: np.ndarray, outputs: np.ndarray, metric: str) -> list[Any]:
         return [sp.csr_array(moments(truth, outputs[:, 0]))]

@@ -12,7 +12,6 @@ from typing import Any
 import pandas as pd
 
 from .experiments import Experiment
-from .significance import ALPHA, holm
 
 # %% ../../nbs/stats/09_verdict.ipynb #f2081747
 def overall_answer(gains: Mapping[str, Mapping[str, Any]], margin: float) -> str:
@@ -24,19 +23,21 @@ def overall_answer(gains: Mapping[str, Mapping[str, Any]], margin: float) -> str
     return "yes" if answers.get("no_graph") == "yes" and real and answers.get("chain", "yes") == "yes" else "unclear"
 
 # %% ../../nbs/stats/09_verdict.ipynb #0eb7bca6
+def _is_tied(single: Mapping[str, Any]) -> bool:
+    return single["high"] >= 0
+
+
 def ties(singles: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     "From each model's `features`, `model` and gain over the recommended predictor."
     kept = ("features", "model", "low", "high", "detectable")
     return [
-        {name: single[name] for name in kept} | {"difference": single["gain"]}
-        for single, p in zip(singles, holm([single["p"] for single in singles]), strict=True)
-        if p >= ALPHA or single["gain"] > 0
+        {name: single[name] for name in kept} | {"difference": single["gain"]} for single in filter(_is_tied, singles)
     ]
 
 
 def cheapest(singles: Sequence[Mapping[str, Any]], best: Mapping[str, Any]) -> dict[str, Any]:
     "The quickest to train of the recommended predictor and its equals. Each has its `seconds` for one split."
-    found = min([{**best, "gain": 0.0}, *(its for its in singles if its["high"] >= 0)], key=lambda its: its["seconds"])
+    found = min([{**best, "gain": 0.0}, *filter(_is_tied, singles)], key=lambda its: its["seconds"])
     described = {name: found[name] for name in ("features", "model", "seconds")}
     return described | {"difference": found["gain"], "best_seconds": best["seconds"]}
 

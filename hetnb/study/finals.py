@@ -6,6 +6,7 @@
 __all__ = ['common_lanes', 'entrants', 'obstacle', 'Finals', 'absent']
 
 # %% ../../nbs/study/07_finals.ipynb #ebb2e550
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from ..grid.schedule import Records
 from ..grid.spec import RunSpec
 from ..predictor.member import why_not_portable
 from .lineup import Entry, Lane, on_control, on_lane
+from .probes import Version
 from .standings import Search, Standings
 from .teams import Outputs, Picker, Team
 from ..training.train import learner_of
@@ -100,6 +102,19 @@ class Finals:
         trials = list(filter(wanted, self.entrants))
         return self.picker.single(self.picker.best_single(trials)) if trials else {}
 
+    def probed(self, question: str) -> dict[Version, Team]:
+        "Each version of the model that answers `question`, on the lanes where all its versions have run."
+        done = self.standings.records.done
+        best: dict[Version, Team] = {}
+        for probe in reversed(self.standings.probes(question)):
+            trials = probe.trials.values()
+            lanes = [lane for lane in self.search.lanes if all(on_lane(trial, lane).key in done for trial in trials)]
+            if lanes and len(lanes) >= max(map(len, best.values()), default=0):
+                best = {
+                    version: Picker(self.picker.outputs, lanes).single(its) for version, its in probe.trials.items()
+                }
+        return best
+
     def on_control(self, team: Team, name: str) -> Team:
         "The same members on a control's graph, stacked anew, on the lanes where all of them have run there."
         control, done = (name, self.search.controls[name]), self.standings.records.done
@@ -121,7 +136,7 @@ def absent(finals: Finals, uses_graph: bool, margin: float) -> list[str]:
         and not any(e.is_network for e in standings.ranking(uses_graph))
     ):
         missing.append("any graph neural network")
-    lead = max(present.values(), default=-1)
+    lead = max(present.values(), default=-math.inf)
     for entry in standings.ranking(uses_graph):
         if entry not in present and standings.score(standings.finished(entry)[0]) > lead + margin:
             missing.append(entry.cell[1])

@@ -18,7 +18,7 @@ from .lineup import Entry
 from .standings import Standings, promise
 
 # %% ../../nbs/study/03_race.ipynb #cc24856b
-RACING = {True: 5, False: 3}  # entries, by whether they use the graph
+RACING = 5  # entries of each side
 NEAR = 0.01  # to the leader's score
 
 
@@ -41,7 +41,7 @@ class Race:
     def _hope(self, entry: Entry, trial: RunSpec) -> Hope | None:
         records, settings = self.standings.records, trial.settings
         pause = records.paused.get(trial.key, {})
-        if trial.key in records.done or trial.key in records.failed or not (scores := pause.get("scores")):
+        if trial.key in records.done or trial.key in records.failed or not (scores := self.standings.curve(trial)):
             return None
         in_time = self.longest * len(scores) / pause["seconds"]  # epochs
         fewest = max(min(settings.epochs, 3 * settings.patience), 1.2 * len(scores))  # that it is likely to need
@@ -67,9 +67,11 @@ class Race:
 
     @cached_property
     def best(self) -> dict[Entry, float]:
-        "Each entry's best finished score, or -1."
+        "Each entry's best finished score, or minus infinity."
         standings = self.standings
-        return {e: max(map(standings.score, standings.finished(e)), default=-1) for e in standings.search.entries}
+        return {
+            e: max(map(standings.score, standings.finished(e)), default=-math.inf) for e in standings.search.entries
+        }
 
     @cached_property
     def wasted(self) -> float:
@@ -86,10 +88,11 @@ class Race:
         merit = {}
         for entry in (entry for entry in self.best if entry.uses_graph == uses_graph):
             promises = [
-                (math.inf if young_first else -1) if hope.is_young else hope.promise for hope in self.hopes[entry]
+                (math.inf if young_first else -math.inf) if hope.is_young else hope.promise
+                for hope in self.hopes[entry]
             ]
             merit[entry] = max([self.best[entry], *promises])
-        return sorted((entry for entry in merit if merit[entry] >= 0), key=merit.__getitem__, reverse=True)
+        return sorted((entry for entry in merit if merit[entry] > -math.inf), key=merit.__getitem__, reverse=True)
 
     def resume(self, hope: Hope, seconds: float) -> list[Order]:
         "Its order, unless it is running."
@@ -113,7 +116,7 @@ class Race:
         for hope in self.hopes[entry]:
             if hope.is_young or self._is_near_the_lead(entry, hope):
                 yield from self.resume(hope, max(records.seconds(hope.paused), self.first_slice))
-        if self.best[entry] < 0 or (entry.is_network and self.wasted > self.may_waste):
+        if self.best[entry] == -math.inf or (entry.is_network and self.wasted > self.may_waste):
             return
         for trial in entry.trials[: math.ceil(len(entry.trials) / rank)]:
             if records.is_open(trial) and trial.key not in records.paused:
@@ -121,7 +124,7 @@ class Race:
 
     def side(self, uses_graph: bool) -> Iterator[Order]:
         ranked, standings = self.ranked(uses_graph, young_first=True), self.standings
-        ranks = {entry: rank for rank, entry in enumerate(ranked, 1) if rank <= RACING[uses_graph] or entry.named}
+        ranks = {entry: rank for rank, entry in enumerate(ranked, 1) if rank <= RACING or entry.named}
 
         def served(entry: Entry) -> float:
             running = sum(trial.key in standings.records.running for trial in entry.trials)
@@ -133,6 +136,6 @@ class Race:
     def orders(self) -> Iterator[Order]:
         seconds = {True: 0.0, False: 0.0}
         for entry in self.standings.search.entries:
-            seconds[entry.uses_graph] += self.standings.spent(entry) / (2 if entry.uses_graph else 1)
+            seconds[entry.uses_graph] += self.standings.spent(entry)
         for uses_graph in sorted(seconds, key=seconds.__getitem__):
             yield from self.side(uses_graph)

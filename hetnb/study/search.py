@@ -9,7 +9,6 @@ __all__ = ['prepare_searches', 'Work', 'failures', 'summary']
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from ..core.clock import until
@@ -24,8 +23,8 @@ from ..grid.spec import Plan, RunSpec
 from ..grid.status import duration
 from ..grid.store import Store
 from .lineup import Entry, Lane, make_entry, on_lane
-from .scheduler import schedule
-from .standings import Search, Standings
+from .scheduler import refit_seconds, schedule
+from .standings import Search, Standings, merit_scale
 from ..training.train import learner_of
 
 # %% ../../nbs/study/06_search.ipynb #72a9eae7
@@ -54,12 +53,12 @@ def prepare_searches(plan: Plan, inputs: Inputs, options: Options, named: Any, d
     inputs.controls = {graph.fingerprint: graph for graph in graphs.values()}
     inputs.forget_problems()  # the workers have their own
     hashes = {name: graph.fingerprint for name, graph in graphs.items()}
+    metric, searches = plan.cells[0].template.settings.metric, []
     if options.tune_on != "each":
-        return [Search(entries, lanes, hashes)]
-    searches = []
+        return [Search(entries, lanes, hashes, merit_scale(inputs.graph, metric, lanes[0].split))]
     for its in ([lane for lane in lanes if lane.split == split] for split in sorted(plan.splits)):
-        moved = [replace(entry, trials=tuple(on_lane(trial, its[0]) for trial in entry.trials)) for entry in entries]
-        searches.append(Search(moved, its, hashes))
+        moved = [entry.on_lane(its[0]) for entry in entries]
+        searches.append(Search(moved, its, hashes, merit_scale(inputs.graph, metric, its[0].split)))
     return searches
 
 # %% ../../nbs/study/06_search.ipynb #36b22c32
@@ -78,23 +77,21 @@ class Work:
 
     def finished(self) -> list[RunSpec]:
         "All the study's runs that are done, in this launch or before it."
-        runs = []
-        for search in self.searches:
-            for trial in (
-                t for entry in search.entries for t in entry.known(self.records) if t.key in self.records.done
-            ):
-                runs += search.runs(trial) + search.twins(trial)
-        return [run for run in runs if run.key in self.records.done]
+        return [run for search in self.searches for run in search.begun(self.records) if run.key in self.records.done]
 
     def has_more(self) -> bool:
         "Whether there would be more to run, given the time."
         return bool(schedule(self.searches, 1, self.records, math.inf))
 
-    def run(self, start_workers: Callable[[], tuple[Workers, float]]) -> None:
-        "Work until nothing is left, the user presses Ctrl-C, or the deadline comes that `start_workers` gives."
+    def run(self, start_workers: Callable[[], tuple[Workers, float]], refit_within: float = 0) -> None:
+        """Work until nothing is left, the user presses Ctrl-C, or the deadline comes that `start_workers` gives.
+
+        If `refit_within` is the study's limit, a part of it is left for the refit.
+        """
 
         def next_run(records: Records, left: float) -> list[Order]:
             self.most_workers = max(self.most_workers, workers.workers)
+            left -= refit_seconds(self.searches, records, refit_within)
             return schedule(self.searches, max(1, workers.workers), records, left)
 
         self.store.check_writable()
@@ -125,6 +122,7 @@ def failures(work: Work) -> list[str]:
 
 
 def _why_not(trials: list[RunSpec], records: Records) -> str:
+    "Why none of a cell's trials has finished."
     if not trials:
         return "Its features were not ready in time."
     for failure in (records.failed[trial.key] for trial in trials if trial.key in records.failed):
@@ -146,11 +144,18 @@ def summary(work: Work) -> dict[str, Any]:
             if scores := [records.done[trial.key]["val_score"] for trial in trials if trial.key in records.done]:
                 splits = {run.split for run in finished if (run.features, run.model) == (features, model)}
                 count = max(len({t.trial for t in entry.known(records) if t.key in records.done}) for entry in entries)
-                tried.append(names | {"splits": len(splits), "trials": count, "val_score": round(max(scores), 4)})
+                tried.append(
+                    names
+                    | {
+                        "splits": len(splits),
+                        "trials": count,
+                        "val_score": round(max(scores, key=work.searches[0].merit), 4),
+                    }
+                )
             else:
                 skipped.append(names | {"why": _why_not(trials, records)})
-    unready = any(row["why"] == _why_not([], records) for row in skipped)
-    late = unready or work.has_more()
+    ready = {entry.cell[0] for entry in work.searches[0].entries}
+    late = len(ready) < len(work.inputs.features) or work.has_more()
     return {
         "stopped": "interrupted" if work.interrupted else "time" if late else "finished",
         "tried": tried,

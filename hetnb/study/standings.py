@@ -18,6 +18,7 @@ from ..core.scores import SCORES
 from ..grid.schedule import Records
 from ..grid.spec import RunSpec
 from .lineup import Entry, Lane, on_control, on_lane
+from .probes import Probe
 
 # %% ../../nbs/study/02_standings.ipynb #eda5378b
 CONTROL_LANES = 4  # that the controls need; they get the others if time is left
@@ -30,6 +31,10 @@ class MeritScale(NamedTuple):
 
     def __call__(self, score: float) -> float:
         return score if self.blind_error is None else 1 - score / self.blind_error
+
+    def in_unit(self, gain: float) -> float:
+        "A difference of merits, in the score's own unit."
+        return gain * (self.blind_error or 1)
 
 
 def merit_scale(graph: Graph, metric: str, split: int) -> MeritScale:
@@ -45,10 +50,26 @@ class Search:
     entries: Sequence[Entry]  # in the order of their turns
     lanes: Sequence[Lane]
     controls: Mapping[str, str]  # the fingerprints of other graphs on the same nodes, by name
+    merit: MeritScale = MeritScale()
 
     def runs(self, trial: RunSpec, lanes: Sequence[Lane] | None = None) -> list[RunSpec]:
         "`trial` on those lanes, or on all."
         return [on_lane(trial, lane) for lane in (self.lanes if lanes is None else lanes)]
+
+    def probe_runs(self) -> list[RunSpec]:
+        "All that any probe could run."
+        trials = [trial for entry in self.entries for probe in entry.probes for trial in probe.trials.values()]
+        return [run for trial in dict.fromkeys(trials) for run in self.runs(trial)]
+
+    def begun(self, records: Records) -> list[RunSpec]:
+        "Every run that has finished or has had any time, each once."
+
+        def has_begun(run: RunSpec) -> bool:
+            return run.key in records.done or records.seconds(run) > 0
+
+        trials = [trial for entry in self.entries for trial in entry.known(records) if has_begun(trial)]
+        runs = [run for trial in trials for run in self.runs(trial) + self.twins(trial)] + self.probe_runs()
+        return list(filter(has_begun, dict.fromkeys(runs)))
 
     def twins(self, trial: RunSpec, lanes: Sequence[Lane] | None = None) -> list[RunSpec]:
         "The same runs on each control's graph."
@@ -81,13 +102,30 @@ class Standings:
         return sorted(done, key=lambda trial: validation_rank(self.score(trial), trial.trial), reverse=True)
 
     def score(self, trial: RunSpec) -> float:
-        return self.records.done[trial.key]["val_score"]
+        "Its merit on validation."
+        return self.search.merit(self.records.done[trial.key]["val_score"])
+
+    def curve(self, trial: RunSpec) -> list[float]:
+        "The same at each epoch so far, if it is paused."
+        return list(map(self.search.merit, self.records.paused.get(trial.key, {}).get("scores", ())))
 
     def ranking(self, uses_graph: bool) -> list[Entry]:
         "The entries of one side that have a finished trial, the leader first."
         side = [entry for entry in self.search.entries if entry.uses_graph == uses_graph]
         scores = {entry: self.score(trials[0]) for entry in side if (trials := self.finished(entry))}
         return sorted(scores, key=scores.__getitem__, reverse=True)
+
+    def probes(self, question: str, settled: bool = False) -> list[Probe]:
+        "Those whose openings have finished, the best model's first. If `settled`, none while a quick one's may yet."
+        records, ready = self.records, []
+        for entry in self.search.entries:
+            for probe in (probe for probe in entry.probes if probe.question == question):
+                unfinished = [trial.key for trial in probe.openings if trial.key not in records.done]
+                if not unfinished:
+                    ready.append(probe)
+                elif settled and not entry.is_network and any(key in records.running for key in unfinished):
+                    return []
+        return sorted(ready, key=lambda probe: max(map(self.score, probe.openings)), reverse=True)
 
     def spent(self, entry: Entry) -> float:
         "The seconds that its trials have had."

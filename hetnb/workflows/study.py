@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -24,7 +23,6 @@ from ..core.files import write_text
 from ..core.graph import Graph
 from ..core.memory import OWN_PROCESS
 from ..core.run_table import write_runs_csv
-from ..core.scores import score
 from ..data.audit import audit
 from ..data.leaks import leaks
 from ..data.load import load
@@ -35,7 +33,6 @@ from ..grid.runner import memory_per_worker, new_pool
 from ..grid.status import duration
 from ..grid.store import Predictions, Store
 from ..predictor.folds import Measured
-from ..predictor.storage import remove_predictor
 from ..report.table_files import to_csv
 from ..stats.controls import control_of
 from ..stats.evidence import Evidence
@@ -47,6 +44,8 @@ from ..study.lineup import plan_study, with_parts
 from ..study.search import Work, failures, prepare_searches, summary
 from ..study.teams import members_of
 from ..study.winner import importance, measure_team, predictions_of, predictor_of, prune
+from .advice import advice
+from .folder import new_results, settle
 from .judging import Judgement, table_of_runs, verdict_of
 from .study_page import write_study_page
 
@@ -69,13 +68,12 @@ def _study_launch(graph: Graph, given: dict[str, Any]) -> tuple[Graph, Launch, f
     return graph, replace(launch, options=options), limit
 
 # %% ../../nbs/workflows/01_study.ipynb #f75c9e8d
-def _majority(graph: Graph, splits: set[int]) -> dict[str, float]:
+def _majority(graph: Graph, splits: set[int], metric: str) -> dict[str, float]:
     rows = []
     for split in splits:
         train, _, test = graph.splits.nodes(split)
-        logits = np.zeros((len(test), graph.num_classes))
-        logits[:, np.bincount(graph.labels[train]).argmax()] = 1
-        rows.append(score(graph.labels[test], logits))
+        blind = graph.target.blind(graph.labels[train], metric)
+        rows.append(graph.target.score(graph.labels[test], blind.repeat(len(test), axis=0)))
     return pd.DataFrame(rows).dropna(axis="columns").mean().to_dict()
 
 
@@ -108,7 +106,9 @@ def _edges_of_range(judged: Judgement) -> list[str]:
     return []
 
 
-def _save_model(judged: Judgement, measured: list[Measured], folder: Path) -> tuple[dict[str, Any] | None, str]:
+def _save_model(
+    judged: Judgement, measured: list[Measured], folder: Path, refit: bool, end: float
+) -> tuple[dict[str, Any] | None, str]:
     "Gives the saved model's `about`, and a note if it is not the recommended one."
     team, savable, note = judged.recommended, {t for finals in judged.finals for t in finals.savable}, ""
     for finals in judged.finals:
@@ -118,11 +118,9 @@ def _save_model(judged: Judgement, measured: list[Measured], folder: Path) -> tu
     if note:
         team = judged.team(lambda finals: finals.stand_in(may_use_graph=judged.answer != "no"))
         measured = measure_team(team, judged.outputs)
-    remove_predictor(folder / "ensemble")  # of an earlier release's study
     if not team:
-        remove_predictor(folder / "model")
         return None, f"{note} No model is saved."
-    predictor = predictor_of(team, measured, judged.work)
+    predictor = predictor_of(team, measured, judged.work, refit=refit, end=end)
     predictor.save(folder / "model")
     note = note and f"{note} {predictor.about['model']} is saved in its place."
     return predictor.about | {"note": note}, note
@@ -145,21 +143,27 @@ class Clock:
 VERDICT_FORMAT = 1
 
 
-def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock) -> dict[str, Any]:
+def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock, refit: bool) -> dict[str, Any]:
     work, team, graph = judged.work, judged.recommended, judged.work.inputs.graph
     write_runs_csv(runs := table_of_runs(judged), folder / "runs.csv")
     base = only([one for one in experiments(runs) if not control_of(one)])
     effects = interactions_of(Evidence(base, Predictions(work.store))).set_index("effect")
     predictions = predictions_of(graph, measured := measure_team(team, judged.outputs))
     write_text(folder / "predictions.csv", to_csv(predictions))
-    saved, note = _save_model(judged, measured, folder)
+    saved, note = _save_model(
+        judged, measured, folder, refit and not work.interrupted, clock.deadline + clock.closing / 2
+    )
     end = max(min(clock.deadline, time.monotonic()) + clock.closing / 2, time.monotonic() + 0.5)
     result = {"format": VERDICT_FORMAT, "dataset": graph.name} | verdict_of(judged)
     result |= {
+        "task": graph.target.task,
+        "label": graph.provenance.get("label"),
+        "time": graph.provenance.get("time") if graph.timeline else None,
+        "advice": advice(judged),
         "effects": effects[["share", "range", "p", "left_out"]].to_dict("index"),
         "one_class": one_class_cells(base).to_dict("records"),
         "tuning_splits": base.tuning_splits,
-        "majority": _majority(graph, {lane.split for lane in team}),
+        "majority": _majority(graph, {lane.split for lane in team}, judged.referee.metric),
         "audit": findings,
         "split_scheme": graph.splits.scheme,
         "inductive": graph.splits.inductive,
@@ -202,6 +206,7 @@ def run_study(
     model: Any = None,
     margin: float = 0.01,
     results: str | Path | None = None,
+    refit: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
     """Tune and compare models within a time limit, judge whether the graph helps, and save what it recommends.
@@ -210,9 +215,10 @@ def run_study(
         graph: A `Graph`, or anything that `hetnb.load` takes.
         folder: For `index.html`, `verdict.json`, `predictions.csv`, `runs.csv` and `model/`.
         features: By default, the graph's usual ones.
-        model: By default, as many as the time allows. Those that you name go first, and `trees` and `mlp` are added.
-        margin: The smallest gain from the graph that would matter, as a fraction.
+        model: By default, as many as the time allows. Those that you name go first, and the edge-free ones are added.
+        margin: The smallest gain from the graph that would matter: a fraction of the score, or of a blind guess's error.
         results: The store; by default `folder/runs`. A second call goes on from it.
+        refit: Whether the saved model learns from all labels. The reported scores are the measured ones either way.
         **options: As for `run_grid`. `time_limit` is `10m` unless given. With `slurm`, the call waits for the jobs.
 
     Returns:
@@ -233,6 +239,7 @@ def run_study(
 
         print(f"{graph.name}: {sizes}.", describe_crew(store, here, launch.slurm) if launch.slurm else "", sep="\n")
         return {}
+    settle(folder)
     findings = audit(inputs.graph, leaked := leaks(inputs.graph))
     for finding in findings:
         warn(finding)
@@ -244,10 +251,11 @@ def run_study(
     elif launch.slurm.memory and not launch.slurm.uses_gpu:
         inputs.memory = launch.slurm.memory * 2**20 // here.workers
     work = Work(prepare_searches(plan, inputs, here, model, clock.deadline), inputs, store)
-    work.run(lambda: _start_workers(work, launch, clock))
+    work.run(lambda: _start_workers(work, launch, clock), refit_within=limit * refit)
     if not work.finished() and work.interrupted:
         raise KeyboardInterrupt
     if not work.finished():
         causes = failures(work) or [row["why"] for row in summary(work)["skipped"]]
         raise HetnbError(f"No run finished. {causes[0]} A rerun goes on, perhaps with a longer time_limit.")
-    return _conclude(Judgement(work, margin, leaked), folder, findings, clock)
+    with new_results(folder) as new:
+        return _conclude(Judgement(work, margin, leaked), new, findings, clock, refit)
