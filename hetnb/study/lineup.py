@@ -48,7 +48,7 @@ def with_parts(graph: Graph, options: Options, has_seed: bool) -> tuple[Graph, O
     return graph, options
 
 # %% ../../nbs/study/01_lineup.ipynb #9072410e
-NO_EDGES = ["trees", "linear", "linear_levels", "knn", "mlp"]
+NO_EDGES = ["trees", "linear", "knn", "mlp"]
 QUICK = [
     "trees_graph",
     "linear_graph",
@@ -56,6 +56,7 @@ QUICK = [
     "linear_adjacency",
     "label_propagation",
     "correct_smooth",
+    "correct_smooth@base=trees",
 ]
 NETWORKS = model_list(
     "gcn_tuned,sage_tuned,fsgnn,gprgnn,linkx,acm_gcn,sage,gcn_sep,h2gcn,fagcn,gat_tuned,gat_sep,polynormer,gt_sep"
@@ -66,6 +67,7 @@ SLOW_WHEN_LARGE = (
     "linear_graph@aggregate=sum",
     "linear_adjacency",
     "correct_smooth",
+    "correct_smooth@base=trees",
     "gprgnn",
     "linkx",
     "h2gcn",

@@ -8,7 +8,7 @@ __all__ = ['CONTROL_LANES', 'OVERHEAD', 'MeritScale', 'merit_scale', 'Search', '
 # %% ../../nbs/study/02_standings.ipynb #0fe91ee3
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median_low
 from typing import NamedTuple
 
@@ -50,7 +50,7 @@ class Search:
     entries: Sequence[Entry]  # in the order of their turns
     lanes: Sequence[Lane]
     controls: Mapping[str, str]  # the fingerprints of other graphs on the same nodes, by name
-    merit: MeritScale = MeritScale()
+    merit: MeritScale = field(default_factory=MeritScale)
 
     def runs(self, trial: RunSpec, lanes: Sequence[Lane] | None = None) -> list[RunSpec]:
         "`trial` on those lanes, or on all."

@@ -81,7 +81,7 @@ def _about_direction(judged: Judgement, score: Score) -> Iterator[str]:
         yield {
             "yes": f"The direction of the arcs matters: keeping it gains {_amount(score, gain['gain'])}.",
             "no": "The direction of the arcs was tried, and does not matter.",
-            "unclear": f"The direction of the arcs was tried, and was not shown to matter: it gains {_between(score, gain)}.",
+            "unclear": f"The direction of the arcs was not shown to matter: keeping it gains {_between(score, gain)}.",
         }[gain["answer"]]
     elif judged.answer != "yes" and not any(run.settings.directed for run in judged.work.finished()):
         way = direction_of(judged.work.inputs.graph)

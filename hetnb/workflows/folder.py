@@ -38,7 +38,8 @@ def _written(folder: Path) -> set[str]:
 
 
 def _remove_old(folder: Path, replaced: list[str]) -> None:
-    stale = [folder / name for name in sorted({*_written(folder), *replaced}) if ".." not in name and name[0] != "/"]
+    names = sorted({*_written(folder), *replaced}, key=lambda name: name == LIST)
+    stale = [folder / name for name in names if (folder / name).resolve().is_relative_to(folder.resolve())]
     (folder / VERDICT).unlink(missing_ok=True)
     for name in ("model", "ensemble"):  # the second is that of an earlier release
         remove_predictor(folder / name)

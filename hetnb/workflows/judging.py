@@ -203,6 +203,7 @@ def verdict_of(judged: Judgement) -> dict[str, Any]:
         ],
         "score": referee.score(team),
         "score_without_graph": referee.score(judged.without)["mean"] if judged.without else None,
+        "score_with_graph": referee.score(judged.with_graph)["mean"] if judged.with_graph else None,
         "tied": ties(singles),
         "cheapest": cheapest(singles, best),
         "graph_helps": judged.answer,

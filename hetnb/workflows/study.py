@@ -216,7 +216,7 @@ def run_study(
         folder: For `index.html`, `verdict.json`, `predictions.csv`, `runs.csv` and `model/`.
         features: By default, the graph's usual ones.
         model: By default, as many as the time allows. Those that you name go first, and the edge-free ones are added.
-        margin: The smallest gain from the graph that would matter: a fraction of the score, or of a blind guess's error.
+        margin: The smallest gain from the graph that would matter: a fraction of the score, or of the blind error.
         results: The store; by default `folder/runs`. A second call goes on from it.
         refit: Whether the saved model learns from all labels. The reported scores are the measured ones either way.
         **options: As for `run_grid`. `time_limit` is `10m` unless given. With `slurm`, the call waits for the jobs.
