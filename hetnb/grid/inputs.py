@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['View', 'MAPPED', 'pack', 'Inputs', 'run_spec']
 
-# %% ../../nbs/grid/05_inputs.ipynb #c6c45904
+# %% ../../nbs/grid/05_inputs.ipynb #d7c7d6d0
 import os
 import pickle
 import platform
@@ -15,7 +15,7 @@ import tempfile
 import weakref
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, partial
+from functools import cache, partial, singledispatch
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -30,9 +30,10 @@ from ..core.graph import Graph
 from ..core.mapped import read_mapped, write_mapped
 from ..core.memory import return_memory
 from ..core.plugins import describe_failure
-from ..core.run_table import COLUMNS
-from ..core.scores import class_f1, score
+from ..core.run_table import DTYPES
+from ..core.scores import class_f1
 from ..core.summary import summarise
+from ..core.target import Quantity
 from ..data.npz import read_npz
 from ..embeddings.encode import feature_matrix, recipe
 from ..embeddings.fitted import FittedEncoder, fit_encoder
@@ -145,7 +146,7 @@ class _Shared(_Features):
     def raw(self, spec: RunSpec) -> Any:
         return self._mapped(spec, self._raw)
 
-# %% ../../nbs/grid/05_inputs.ipynb #822117a2
+# %% ../../nbs/grid/05_inputs.ipynb #94b7da41
 @dataclass
 class Inputs(_Shared):
     "What the specs of one plan stand for."
@@ -159,7 +160,8 @@ class Inputs(_Shared):
         kind = self.view(spec), spec.graph_hash, *how
         if (problem := self._problems.pop(kind, None)) is None:
             self._problems = {} if self.graph.is_large else dict(list(self._problems.items())[-1:])
-            graph, device = self.controls.get(spec.graph_hash, self.graph), choose_device(self.device)
+            graphs = self.controls | {self.graph.fingerprint: self.graph}
+            graph, device = graphs.get(spec.graph_hash, self.graph), choose_device(self.device)
             encode = self.encoder(spec).transform if self.reads_edges(spec) else None
             problem = Problem(graph, self.matrix(spec), *how, device, None, partial(self.raw, spec), encode)
         return self._problems.setdefault(kind, problem)
@@ -172,9 +174,10 @@ class Inputs(_Shared):
         source = self.models[spec.model]
         if isinstance(source, str) or spec.model not in self._found:
             self._found[spec.model] = find_model(source)
-        if isinstance(source, str) and self._found[spec.model].code_hash != spec.model_hash:
+        found = self._found[spec.model]
+        if isinstance(source, str) and (found.code_hash, found.revision) != (spec.model_hash, spec.revision):
             raise HetnbError(f"The source of {spec.model} changed after the grid was planned. Launch it again.")
-        return self._found[spec.model]
+        return found
 
     def portable_models(self) -> dict[str, Any]:
         return {label: _portable(source) for label, source in self.models.items()}
@@ -190,7 +193,21 @@ class Inputs(_Shared):
         write_mapped(path := self.folder() / "inputs", sent)
         return partial(read_mapped, path)
 
-# %% ../../nbs/grid/05_inputs.ipynb #7ba66c23
+# %% ../../nbs/grid/05_inputs.ipynb #80118256
+@singledispatch
+def _guesses(target: Any, truth: np.ndarray, outputs: np.ndarray) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    "What a final run's row and arrays hold of its guesses, beside the scores."
+    guess = outputs.argmax(axis=1)
+    per_class = zip(target.names, class_f1(truth, guess, target.width).tolist(), strict=True)
+    row = {"predicted_classes": len(np.unique(guess))} | {f"f1_{name}": value for name, value in per_class}
+    return row, {"guess": guess} | ({"margin": outputs[:, 1] - outputs[:, 0]} if target.width == 2 else {})
+
+
+@_guesses.register
+def _values(target: Quantity, truth: np.ndarray, outputs: np.ndarray) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    return {}, {"guess": outputs[:, 0]}
+
+# %% ../../nbs/grid/05_inputs.ipynb #732301ca
 @cache
 def _versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in ("hetnb", "torch", "numpy")} | {
@@ -207,13 +224,14 @@ def _record(spec: RunSpec, inputs: Inputs, trained: Trained) -> tuple[dict[str, 
     train_nodes, val_nodes, test_nodes = graph.splits.nodes(spec.split)
     described = problem.cache["summary"] | spec.to_json() | asdict(spec.settings)
     lacking = {*USUAL, *(("heads", "epochs", "patience") if model.learner else ())} - set(model.shared)
-    row = {name: described[name] for name in COLUMNS if name in described and name not in lacking} | {
+    row = {name: described[name] for name in DTYPES if name in described and name not in lacking} | {
+        "classes": graph.num_classes or None,
         "options": ",".join(f"{name}={value}" for name, value in sorted(values.items()) if name not in model.shared),
         "uses_graph": model.uses_graph,
         "learner": learner_of(model).kind,
         "version": _versions()["hetnb"],
         "key": spec.key,
-        "val_macro_f1": best["macro_f1"],
+        "val_macro_f1": best.get("macro_f1"),
         "val_score": best[spec.settings.metric],
         "n_train": len(train_nodes),
         "n_val": len(val_nodes),
@@ -226,14 +244,11 @@ def _record(spec: RunSpec, inputs: Inputs, trained: Trained) -> tuple[dict[str, 
     arrays = {}
     if spec.stage == "final":
         truth, logits = graph.labels[test_nodes], trained.logits[test_nodes]
-        guess = logits.argmax(axis=1)
-        row |= score(truth, logits) | {"predicted_classes": len(np.unique(guess))}
-        per_class = class_f1(truth, guess, graph.num_classes).tolist()
-        row |= {f"f1_{name}": value for name, value in zip(graph.class_names, per_class, strict=True)}
+        of_guesses, guesses = _guesses(graph.target, truth, logits)
+        row |= graph.target.score(truth, logits) | of_guesses
         curves = {"train_loss": "train_loss", "val_loss": "val_loss", "val_score": spec.settings.metric}
         arrays = {name: np.array([epoch[key] for epoch in fitted.curves], np.float32) for name, key in curves.items()}
-        arrays |= {"test_nodes": test_nodes, "truth": truth, "guess": guess}
-        arrays |= {"margin": logits[:, 1] - logits[:, 0]} if graph.num_classes == 2 else {}
+        arrays |= {"test_nodes": test_nodes, "truth": truth} | guesses
     row = {name: None if value != value else value for name, value in row.items()}  # JSON has no NaN
     hardware = describe_hardware(problem.device)
     return {"row": row, "settings": spec.settings.chosen, "versions": _versions(), "hardware": hardware}, arrays

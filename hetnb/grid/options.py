@@ -129,9 +129,9 @@ class Overrides:
     epochs: Annotated[Count, "most epochs of a run"]
     patience: Annotated[Count, "epochs without improvement before a run stops"]
     directed: Annotated[Flag, "pass messages along the arcs as given"]
-    metric: Annotated[str, Reader(_score), "validation score that picks the epoch"]
+    metric: Annotated[str, Reader(_score), "validation score that picks the epoch (default: macro_f1, or r2)"]
     class_weight: Annotated[str, _one_of("none", "balanced", **_WEIGHTED), "none or balanced"]
-    threshold: Annotated[Flag, "with two classes, choose the threshold on validation"]
+    threshold: Annotated[Flag, "for classes, choose the decision rule that suits the metric on validation"]
     batch_size: Annotated[Count, Le(10**9), "train networks on sampled neighbourhoods of this many nodes"]
     fanout: Annotated[str, Reader(_fanout), "neighbours to sample at each hop, such as 10,5 (default: 10 at each)"]
 

@@ -10,18 +10,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ..core.device import choose_device
 from ..core.errors import HetnbError, warn
 from ..core.files import digest
 from ..core.graph import Graph
-from ..core.scores import SCORES
 from ..core.splits import DRAWN_SPLITS, draw_splits
 from ..embeddings.encode import default_features, feature_label, feature_matrix, recipe
 from . import controls
 from .inputs import Inputs
 from .options import Options, as_list
+from .parts import check_labels, thin_parts
 from .presets import cell_settings, model_list, variant_of
 from .spec import Cell, Plan, RunSpec
 from ..models.registry import find_model
@@ -40,32 +38,23 @@ def _choose_splits(graph: Graph, options: Options) -> tuple[Graph, tuple[int, ..
     chosen = options.split or tuple(range(options.splits or (usual if extensible else min(usual, len(graph.splits)))))
     needed = max(max(chosen) + 1, DRAWN_SPLITS)
     if options.preset == "trihom":
-        graph = replace(graph, splits=draw_splits(graph.labels, "random", needed, train=0.5, val=0.25))
+        graph = replace(graph, splits=draw_splits(graph.strata, "random", needed, train=0.5, val=0.25))
     elif max(chosen) >= len(graph.splits):
         if not extensible:
             raise HetnbError(
                 f"{graph.name} comes with {len(graph.splits)} split(s), counted from 0, so it has no split "
                 f"{max(chosen)}. Ask for fewer, or repeat the runs with several seeds."
             )
-        graph = replace(graph, splits=draw_splits(graph.labels, graph.splits.scheme, needed))
+        graph = replace(graph, splits=draw_splits(graph.strata, graph.splits.scheme, needed))
     return replace(graph, splits=replace(graph.splits, inductive=True)) if inductive else graph, chosen
 
 
-def _check_labels(graph: Graph, splits: Iterable[int], metric: str) -> None:
-    if graph.num_classes < 2:
-        raise HetnbError(f"{graph.name} has {graph.num_classes} class(es). Classification needs labels of two or more.")
-    if SCORES[metric].two_classes and graph.num_classes > 2:
-        raise HetnbError(
-            f"{metric} needs two classes, and {graph.name} has {graph.num_classes}. Choose another metric."
-        )
-    for split in splits:
-        for part, nodes in zip(("training", "validation", "test"), graph.splits.nodes(split), strict=True):
-            if len(nodes) == 0:
-                raise HetnbError(f"Split {split} of {graph.name} has no labelled {part} node. It needs more labels.")
-            if SCORES[metric].two_classes and part == "validation" and len(np.unique(graph.labels[nodes])) < 2:
-                raise HetnbError(f"Split {split} of {graph.name} validates on one class, so {metric} is undefined.")
-    if rare := [f"{name!r} ({n})" for name, n in zip(graph.class_names, graph.class_sizes, strict=True) if n < 3]:
-        warn(f"{graph.name} has classes with too few nodes to train, validate and test on: {', '.join(rare[:10])}.")
+def _check_parts(graph: Graph, splits: Iterable[int], settings: Settings) -> None:
+    check_labels(graph, splits, settings.metric)
+    if settings.class_weight != "none" and not graph.class_names:
+        raise HetnbError(f"class_weight balances classes, and the label of {graph.name} is a quantity. Leave it out.")
+    for thin in thin_parts(graph, splits):
+        warn(thin.sentence)
 
 # %% ../../nbs/grid/07_plan.ipynb #29bf1a3f
 def _labelled(kind: str, entries: Iterable[tuple[str, Any, str]]) -> dict[str, tuple[Any, str]]:
@@ -77,6 +66,16 @@ def _labelled(kind: str, entries: Iterable[tuple[str, Any, str]]) -> dict[str, t
     return found
 
 
+def _edition(graph: Graph, model: ModelSpec) -> dict[str, Any]:
+    "The fields of a spec that say which revision of `model` runs, and what it sees of the relations."
+    sees = "relations" if model.uses_relations else "merged graph" if model.uses_graph else "no edges"
+    return {
+        "revision": model.revision,
+        "relations_hash": graph.relations_hash if model.uses_relations else "",
+        "sees": sees if graph.relations else "",
+    }
+
+
 def _match_capacity(graph: Graph, source: Any, model: ModelSpec, own: Settings, options: Options) -> Settings:
     if not model.twin:
         raise HetnbError(f"The control {options.control} matches a model to its sep twin, and {model.label} has none.")
@@ -85,7 +84,7 @@ def _match_capacity(graph: Graph, source: Any, model: ModelSpec, own: Settings, 
         raise HetnbError(f"The control {options.control} needs settled sizes. Use the preset published or quick.")
     if options.control == "depth_width_matched":
         return replace(own, layers=theirs.layers, hidden=theirs.hidden)
-    sizes = feature_matrix(graph, source).shape[1], graph.num_classes
+    sizes = feature_matrix(graph, source).shape[1], graph.target.width
     return controls.match_parameters(model, own, controls.count_parameters(twin, theirs, *sizes), *sizes)
 
 # %% ../../nbs/grid/07_plan.ipynb #1d53f776
@@ -115,12 +114,11 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
             if options.control and not change:
                 settings = _match_capacity(graph, source, declared, settings, options)
             spec = RunSpec(*data, label, features_hash, name, declared.code_hash, settings, *experiment)
+            spec = replace(spec, seed=options.seed[0], **_edition(graph, declared))
             each = trials and options.tune_on == "each"
-            cells += [
-                Cell(replace(spec, seed=options.seed[0]), trials, split) for split in (splits if each else [None])
-            ]
+            cells += [Cell(spec, trials, split) for split in (splits if each else [None])]
     on_first = [0] if options.tune_on != "each" and cells[0].trials else []
-    _check_labels(graph, {*splits, *on_first}, cells[0].template.settings.metric)
+    _check_parts(graph, {*splits, *on_first}, cells[0].template.settings)
     return Plan(tuple(cells), splits, options.seed), inputs
 
 # %% ../../nbs/grid/07_plan.ipynb #08115644

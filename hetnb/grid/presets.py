@@ -21,20 +21,22 @@ from ..papers.maji.settings import PAPER_MODELS, TUNING, paper_directed, publish
 # %% ../../nbs/grid/02_presets.ipynb #557278ec
 def _preset_settings(graph: Graph, preset: str) -> Settings:
     "What a preset gives every model. `hidden` is the total width."
+    metric = graph.target.scores[0]
     if preset in ("published", "search"):
-        return Settings(epochs=600, patience=50, directed=paper_directed(graph))
+        return Settings(epochs=600, patience=50, directed=paper_directed(graph), metric=metric)
     if preset == "trihom":
-        metric = "roc_auc" if graph.num_classes == 2 else "accuracy"
+        if "accuracy" in graph.target.scores:
+            metric = "roc_auc" if graph.num_classes == 2 else "accuracy"
         sizes = Settings(layers=2, hidden=128, heads=8, lr=1e-3, dropout=0.2, weight_decay=1e-3)
         return replace(sizes, epochs=1000, patience=40, metric=metric, optimiser="adam", standardise=True)
     # BatchNorm's running statistics lag at first, and validation can worsen for 20 epochs while a model learns.
     epochs, patience = (120, 30) if preset == "quick" else (600, 50)
-    return Settings(3, 64, 4, lr=0.02, dropout=0.2, epochs=epochs, patience=patience, watch_loss=True)
+    return Settings(3, 64, 4, lr=0.02, dropout=0.2, epochs=epochs, patience=patience, metric=metric, watch_loss=True)
 
 
 def _model_settings(graph: Graph, features: str, model: ModelSpec, preset: str) -> Settings:
     if preset == "published":
-        return published_settings(graph, features, model.name)
+        return replace(published_settings(graph, features, model.name), metric=graph.target.scores[0])
     settings = _preset_settings(graph, preset)
     if model.per_head and preset != "search":
         settings = replace(settings, hidden=settings.hidden // settings.heads)

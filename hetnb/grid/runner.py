@@ -80,7 +80,11 @@ def run_plan(plan: Plan, inputs: Inputs, store: Store, workers: int, deadline: f
 def rows_of(specs: list[RunSpec], store: Store) -> pd.DataFrame:
     "The table of those `specs` that are done. A record has the names of the launch that made it, so they are renewed."
     done = store.done()
-    rows = (done[s.key] | {"dataset": s.dataset, "features": s.features} for s in specs if s.key in done)
+    rows = (
+        done[spec.key] | {"dataset": spec.dataset, "features": spec.features, "sees": spec.sees}
+        for spec in specs
+        if spec.key in done
+    )
     return table_of(rows, store)
 
 

@@ -16,6 +16,7 @@ from typing import Any
 
 from ..core.files import digest
 from ..core.run_table import validation_rank
+from ..core.scores import SCORES
 from ..models.settings import PROTOCOL, Settings
 
 # %% ../../nbs/grid/03_spec.ipynb #8e9d101f
@@ -38,20 +39,25 @@ class RunSpec:
     protocol: int = PROTOCOL
     tuned_on: str = ""  # in a study: "tuning set", "first" or "each". Such a run keeps its weights and its logits
     trial: int | None = None  # in a study: its place among its cell's trials
+    revision: int = 0  # of the model
+    relations_hash: str = ""  # if the model reads relations. A control keeps that of the graph which it was made from
+    sees: str = ""  # of a graph with relations: "relations", "merged graph" or "no edges"
 
     @cached_property
     def key(self) -> str:
         data = [self.graph_hash, self.splits_hash, self.split, self.features_hash]
         method = [self.model, self.model_hash, self.settings.chosen, self.seed, self.precision, self.protocol]
         study = [self.tuned_on] if self.tuned_on else []
-        return digest([data, method, self.preset, self.variant, self.stage, *study])
+        edition = [{name: value} for name in ("revision", "relations_hash") if (value := getattr(self, name))]
+        return digest([data, method, self.preset, self.variant, self.stage, *study, *edition])
 
     def __str__(self) -> str:
         what = f"trial {self.settings.chosen}" if self.stage == "tune" else f"split {self.split}"
         return f"{self.features} x {self.model}, {what}" + (f", seed {self.seed}" if self.seed else "")
 
     def to_json(self) -> dict[str, Any]:
-        unused = ("key",) if self.tuned_on else ("key", "tuned_on", "trial")
+        unused = ["key"] if self.tuned_on else ["key", "tuned_on", "trial"]
+        unused += [name for name in ("revision", "relations_hash", "sees") if not getattr(self, name)]
         described = {name: value for name, value in vars(self).items() if name not in unused}
         return described | {"settings": asdict(self.settings)}
 
@@ -83,7 +89,8 @@ class Cell:
         lost = [trial for trial in self.tuning if trial.key not in done and failed.get(trial.key, {}).get("diverged")]
         if not scored or len(scored) + len(lost) < len(self.trials):
             return None
-        winner = scored[max(scored, key=lambda place: validation_rank(done[scored[place].key]["val_score"], place))]
+        merits = {place: SCORES[final.metric].sign * done[trial.key]["val_score"] for place, trial in scored.items()}
+        winner = scored[max(merits, key=lambda place: validation_rank(merits[place], place))]
         return replace(winner.settings, epochs=final.epochs, patience=final.patience)
 
 # %% ../../nbs/grid/03_spec.ipynb #d8f11c76

@@ -20,7 +20,8 @@ from .spec import Cell, Plan, Rows
 from .store import Store
 
 # %% ../../nbs/grid/10_status.ipynb #c84f238f
-_CELL = ("dataset", "preset", "variant", "features", "model", "precision", "graph_hash", "features_hash", "model_hash")
+_NAMES = ("dataset", "preset", "variant", "features", "model")
+_CELL = (*_NAMES, "precision", "graph_hash", "features_hash", "model_hash", "relations_hash", "revision")
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,13 @@ def read_status(results: str | Path) -> Status:
     "Compare a store's plans with its records."
     store = Store(results)
     done, failed = store.done(), store.failed()
-    wanted: dict[tuple[str, ...], set[Any]] = defaultdict(set)
+    wanted: dict[tuple[Any, ...], set[Any]] = defaultdict(set)
     for plan in store.plans():
         for cell in plan.cells:
             wanted[tuple(getattr(cell.template, name) for name in _CELL)] |= _runs_of(cell, plan, done, failed)
     planned = set().union(*wanted.values())
     for key in done.keys() - planned:  # from a runs.csv
-        wanted[tuple(done[key].get(name, "") for name in _CELL)].add(key)
+        wanted[tuple(done[key].get(name, 0 if name == "revision" else "") for name in _CELL)].add(key)
     if not wanted:
         raise HetnbError(f"{results} holds no plan and no run. Name the results folder of a `hetnb run`.")
     rows, seconds, failures = [], [], []
@@ -83,8 +84,8 @@ def read_status(results: str | Path) -> Status:
         failures += sorted(f"{names[0]}, {failure['run']}: {failure['cause']}" for failure in broken)
     cells = pd.DataFrame(rows, columns=[*_CELL, "done", "failed", "missing"])
     left = (cells.failed + cells.missing).any()
-    ambiguous = cells.duplicated(list(_CELL[:5])).any()  # the hashes are shown only where names do not suffice
-    hidden = [name for name in _CELL[5:] if not ambiguous or cells[name].nunique() == 1]
+    ambiguous = cells.duplicated(list(_NAMES)).any()  # the hashes are shown only where names do not suffice
+    hidden = [name for name in _CELL[len(_NAMES) :] if not ambiguous or cells[name].nunique() == 1]
     return Status(cells.drop(columns=hidden), failures, _seconds_left(cells, seconds), _queue(store) if left else "")
 
 
