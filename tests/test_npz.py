@@ -131,7 +131,7 @@ def test_pyg_round_trip_and_mistakes():
     copy = load(graph.to_pyg(directed=True))
     assert (copy.fingerprint, copy.features_hash) == (graph.fingerprint, graph.features_hash)
     assert copy.splits.hash == replace(graph.splits, scheme="given").hash
-    for data, message in [(Data(), "no `edge_index`"), (HeteroData(), "to_homogeneous"), ([1], "Cannot load a list")]:
+    for data, message in [(Data(), "cannot be counted"), (HeteroData(), "to_homogeneous"), ([1], "Cannot load a list")]:
         with pytest.raises(HetnbError, match=message):
             load(data)
 

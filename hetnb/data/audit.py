@@ -8,27 +8,33 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['audit', 'column_table', 'published_comparison']
 
-# %% ../../nbs/data/05_audit.ipynb #5be91dae
+# %% ../../nbs/data/05_audit.ipynb #4f9748c8
+import shlex
 from collections.abc import Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from functools import singledispatch
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import regex
 
 from ..core.files import resource
 from ..core.graph import Graph, dense
+from ..core.relation import Events, Keys, Relation
 from ..core.summary import summarise
+from ..core.target import Quantity, Target
+from .explained import explanations
 from .leaks import RARE, leaks
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# %% ../../nbs/data/05_audit.ipynb #9ad1f58c
+# %% ../../nbs/data/05_audit.ipynb #e1728a95
 def _listed(names: list[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
-def _thin_parts(graph: Graph) -> Iterator[str]:
+@singledispatch
+def _thin_labels(target: Target, graph: Graph) -> Iterator[str]:
     sizes = dict(zip(graph.class_names, graph.class_sizes, strict=True))
     if np.count_nonzero(graph.class_sizes) < 2:
         yield "Fewer than two classes have nodes, so there is nothing to classify."
@@ -39,12 +45,30 @@ def _thin_parts(graph: Graph) -> Iterator[str]:
         unseen.update(np.setdiff1d(graph.labels[test], graph.labels[train]))
     if names := [repr(graph.class_names[label]) for label in sorted(unseen)]:
         yield f"Some splits test a class that they never train on: {_listed(names)}."
+
+
+@_thin_labels.register
+def _thin_values(target: Quantity, graph: Graph) -> Iterator[str]:
+    values = graph.labels[graph.labelled]
+    if len(np.unique(values)) < 2:
+        yield "The label has fewer than two values, so there is nothing to predict."
+        return
+    squares, few = np.sort((values - values.mean()) ** 2), len(values) // 100
+    if few and (share := squares[-few:].sum() / squares.sum()) > 0.5:
+        yield (
+            f"The most extreme 1% of the labels hold {share:.0%} of their variance, which makes r2 and rmse noisy. "
+            "Consider --metric mae, or predict the logarithm."
+        )
+
+
+def _thin_parts(graph: Graph) -> Iterator[str]:
+    yield from _thin_labels(graph.target, graph)
     if isolated := np.count_nonzero(graph.degrees == 0):
         yield f"Isolated nodes get no messages: {isolated:,} of {graph.num_nodes:,}."
     if empty := sum(not text.strip() for text in graph.text or ()):
         yield f"Nodes with empty text: {empty:,} of {graph.num_nodes:,}."
 
-# %% ../../nbs/data/05_audit.ipynb #1f2f65e2
+# %% ../../nbs/data/05_audit.ipynb #5a2abb13
 def _rows(graph: Graph) -> Iterator[np.ndarray]:
     x = graph.features
     if x is not None:
@@ -71,7 +95,7 @@ def _words(text: str) -> str:
 def _labels_in_text(graph: Graph, texts: tuple[str, ...]) -> Iterator[str]:
     names = [_words(name) for name in graph.class_names]
     telling = [len(name) > 4 and regex.search(r"[^\W\d]", name) is not None for name in names]
-    nodes = [node for node in np.flatnonzero(graph.labels >= 0) if telling[graph.labels[node]]]
+    nodes = [node for node in np.flatnonzero(graph.labelled) if telling[graph.labels[node]]] if any(telling) else []
     rivals = graph.labels[np.random.default_rng(0).permutation(nodes)] if nodes else []
     own = others = compared = 0
     for node, rival in zip(nodes, rivals, strict=True):
@@ -82,23 +106,63 @@ def _labels_in_text(graph: Graph, texts: tuple[str, ...]) -> Iterator[str]:
     if own and own / len(nodes) > max(0.01, 2 * others / max(compared, 1)):
         yield f"The label appears in the text of {own:,} of {len(nodes):,} nodes, which may give the class away."
 
-# %% ../../nbs/data/05_audit.ipynb #f04a8545
+# %% ../../nbs/data/05_audit.ipynb #7fb83169
+def _misleading_edges(graph: Graph) -> Iterator[str]:
+    if explained := explanations(graph):
+        (name, found), *others = explained.items()
+        yield (
+            f"Column {name!r} explains the edges: {found.share:.0%} of them join nodes that have the same value, "
+            f"against {found.chance:.1%} by chance. The graph may add nothing to that column."
+        ) + f" The same holds for {_listed([repr(name) for name, _ in others])}." * bool(others)
+    if date := graph.provenance.get("undated_edges"):
+        yield (
+            f"The edges have dates in {date!r} that the split in time does not use, so edges made after the outcome "
+            f"may give it away. Say --edge-time {shlex.quote(date)}."
+        )
+
+# %% ../../nbs/data/05_audit.ipynb #16733413
 def audit(graph: Graph, leaked: list[str] | None = None) -> list[str]:
     "One sentence for each finding, with the graph's `leaks` last; none for a clean graph."
-    findings = list(_thin_parts(graph))
+    findings = [*_thin_parts(graph), *_misleading_edges(graph)]
     if graph.text is not None and graph.kind != "words":
         findings += _copies(graph, (" ".join(text.casefold().split()) for text in graph.text), "texts")
         findings += _labels_in_text(graph, graph.text)
     findings += _copies(graph, (hash(row.tobytes()) for block in _rows(graph) for row in block), "features")
     return findings + (leaks(graph) if leaked is None else leaked)
 
-# %% ../../nbs/data/05_audit.ipynb #c4158819
+# %% ../../nbs/data/05_audit.ipynb #607e60cb
+def _column_type(column: Any) -> str:
+    kinds = {"b": "boolean", "M": "date"}
+    return "category" if column.dtype == "category" else kinds.get(column.dtype.kind, "numeric")
+
+
+def _edge_rows(events: Events) -> dict[str, list[str]]:
+    columns = {} if events.columns is None else dict(events.columns.items())
+    return {
+        name: ["edges", name, "weight" if name == events.weight else "feature", _column_type(column), ""]
+        for name, column in columns.items()
+    }
+
+
+def _relation_row(relation: Relation) -> list[str]:
+    if isinstance(relation, Keys):
+        sizes = np.bincount(relation.pairs[:, 1])
+        note = f"{np.count_nonzero(sizes > 1):,} values are shared, the commonest by {sizes.max(initial=0):,} nodes"
+        return ["relations", relation.name, "relation", "shared key", note]
+    note = f"{len(relation.arcs):,} arcs" + f", weighed by {relation.weight!r}" * bool(relation.weight)
+    return ["relations", relation.name, "relation", "edges", note + ", dated" * (relation.times is not None)]
+
+# %% ../../nbs/data/05_audit.ipynb #9aa0ccb6
 def column_table(graph: Graph) -> pd.DataFrame:
-    "One row per column of the graph's tables: its role and type, or in `note` why it was left out."
+    "One row per column of the graph's tables, then per relation: its role and type, or in `note` why it was left out."
     import pandas as pd
 
     records = graph.provenance.get("columns", [])
     rows = [[record.get(key) or "" for key in ("table", "name", "role", "type", "reason")] for record in records]
+    if not any(table == "edges" for table, *_ in rows):
+        events = [its for its in graph.relations if isinstance(its, Events)]
+        rows += {name: row for its in events for name, row in _edge_rows(its).items()}.values()
+    rows += map(_relation_row, graph.relations)
     return pd.DataFrame(rows, columns=["table", "column", "role", "type", "note"])
 
 # %% ../../nbs/data/05_audit.ipynb #a271fbf1

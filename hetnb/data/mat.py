@@ -19,7 +19,7 @@ from ..core.errors import HetnbError, unknown_name, warn
 from ..core.graph import Graph, dense, make_graph
 from ..core.splits import Splits
 from ..core.text import open_bytes
-from .arrays import given_splits, is_mask, label_vector, split_part
+from .arrays import given_splits, is_mask, label_task, label_vector, split_part
 from .npz import warn_dropped
 
 # %% ../../nbs/data/16_mat.ipynb #b9b8468a
@@ -111,7 +111,7 @@ def _facebook(arcs: np.ndarray, codes: np.ndarray, path: Path, **options: Any) -
     return graph_from_frames(nodes, pd.DataFrame(arcs, columns=["source", "target"]), str(path), path.stem, **options)
 
 # %% ../../nbs/data/16_mat.ipynb #a606afdc
-def _graph(variables: dict[str, Any], path: Path, options: dict[str, Any]) -> Graph:
+def _graph(variables: dict[str, Any], path: Path, later: bool, options: dict[str, Any]) -> Graph:
     matrix = _choose(variables, "adjacency matrix", None, "Save the one you mean as A, without the others.")
     given = None if "local_info" in variables and options.get("label") in FACEBOOK_COLUMNS else options.get("label")
     label = _choose(variables, "labels", given, "Name the variable with --label.")
@@ -120,7 +120,7 @@ def _graph(variables: dict[str, Any], path: Path, options: dict[str, Any]) -> Gr
     labels = dense(_by_node(variables[label], label, nodes))
     if label == "local_info":
         return _facebook(arcs, labels, path, **options)
-    if unused := options.keys() - {"label", "columns"}:
+    if unused := options.keys() - {"label", "columns", "task"}:
         raise HetnbError(f"The option {min(unused)!r} does not apply to a .mat file. Leave it out.")
     x = options.get("columns")
     x = None if x == "none" else _choose(variables, "features", x, "Name the variable with --columns.")
@@ -128,9 +128,11 @@ def _graph(variables: dict[str, Any], path: Path, options: dict[str, Any]) -> Gr
         raise HetnbError(f"{label} holds the labels, so it cannot be the features too.")
     if left := [name for name in variables if name not in (matrix, label, x) and split_part(name) is None]:
         warn(f"{path}: left out the variables {', '.join(left)}.")
+    labels = np.char.rstrip(labels) if labels.dtype.kind == "U" else _cells(label_vector(labels, options.get("task")))
     graph = make_graph(
         arcs,
-        np.char.rstrip(labels) if labels.dtype.kind == "U" else _cells(label_vector(labels)),
+        labels,
+        task=label_task(labels, options.get("task"), str(path), later),
         splits=_splits(variables, nodes),
         name=path.stem,
         features=None if x is None else _by_node(variables[x], x, nodes).reshape(nodes, -1),
@@ -145,9 +147,9 @@ def _cells(labels: np.ndarray) -> np.ndarray:
     return np.array([cell if np.size(cell) else None for cell in labels]) if labels.dtype == object else labels
 
 
-def read_mat(path: str | Path, **options: Any) -> Graph:
+def read_mat(path: str | Path, later: bool = False, **options: Any) -> Graph:
     "The graph in a .mat file. `label` and `columns` name the variables of labels and of features."
     try:
-        return _graph(_variables(Path(path)), Path(path), options)
+        return _graph(_variables(Path(path)), Path(path), later, options)
     except HetnbError as error:
         raise error if str(path) in str(error) else HetnbError(f"{path}: {error}") from None

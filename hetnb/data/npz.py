@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['NPZ_FORMAT', 'save_npz', 'warn_dropped', 'read_npz']
 
-# %% ../../nbs/data/00_npz.ipynb #d13e72bb
+# %% ../../nbs/data/00_npz.ipynb #4bc771d7
 import math
+import re
 import zipfile
 import zlib
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,15 @@ from ..core.cache import pack_json, unpack_json
 from ..core.errors import HetnbError, warn
 from ..core.files import atomic_write, check_format
 from ..core.graph import Graph, as_matrix, dense, make_graph
+from ..core.relation import Events, Keys, Relation
 from ..core.splits import Splits
+from ..core.target import Classes
 from ..core.text import check_expansion, open_file
-from .arrays import given_splits, label_vector, split_part
+from ..core.timeline import Timeline
+from .arrays import given_splits, label_task, label_vector, split_part
 
-# %% ../../nbs/data/00_npz.ipynb #f3c62e56
-NPZ_FORMAT = 1
+# %% ../../nbs/data/00_npz.ipynb #beca30d2
+NPZ_FORMAT = 2
 _MASKS = ("train_masks", "val_masks", "test_masks")
 _CSR = ("data", "indices", "indptr", "shape")
 _DESCRIPTION = ("name", "kind", "class_names", "node_ids", "text", "provenance")
@@ -37,11 +41,33 @@ def _pack_columns(columns: Any) -> np.ndarray:
     return np.frombuffer(pa.ipc.serialize_pandas(columns, nthreads=1), dtype=np.uint8)
 
 
+def _pack_relation(relation: Relation) -> tuple[dict[str, Any], dict[str, np.ndarray | None]]:
+    "What goes into the JSON, and the arrays."
+    if isinstance(relation, Keys):
+        return {"name": relation.name, "keys": relation.keys.tolist()}, {"pairs": relation.pairs}
+    columns = None if relation.columns is None else _pack_columns(relation.columns)
+    arrays = {"arcs": relation.arcs, "columns": columns, "times": relation.times}
+    return {key.name: getattr(relation, key.name) for key in fields(relation) if key.name not in arrays}, arrays
+
+
+def _pack_format_2(graph: Graph) -> tuple[dict[str, Any], dict[str, np.ndarray | None]]:
+    "The same for all that format 1 cannot hold."
+    about: dict[str, Any] = {} if graph.target.task == Classes.task else {"task": graph.target.task}
+    arrays: dict[str, np.ndarray | None] = {}
+    if timeline := graph.timeline:
+        about["timeline"] = {"wait": float(timeline.wait), "label_delay": float(timeline.label_delay)}
+        arrays["times"] = timeline.times
+    for at, (described, parts) in enumerate(map(_pack_relation, graph.relations)):
+        about.setdefault("relations", []).append(described)
+        arrays |= {f"relation_{at}_{part}": array for part, array in parts.items()}
+    return about, arrays
+
+# %% ../../nbs/data/00_npz.ipynb #dcb1310c
 def save_npz(graph: Graph, path: str | Path, features: Any = None) -> None:
     """Write a graph to one file, which `hetnb.load` reads back whole. Nothing in it is pickled.
 
     Args:
-        graph: The graph, with its splits, text and typed columns.
+        graph: The graph, with its splits, text, typed columns, relations and timeline.
         path: The file to write. It appears whole or not at all.
         features: An array, sparse matrix or tensor of shape (nodes, width), to store as the native features.
 
@@ -51,15 +77,16 @@ def save_npz(graph: Graph, path: str | Path, features: Any = None) -> None:
     """
     x = graph.features if features is None else as_matrix(features, graph.num_nodes)
     about = {key: getattr(graph, key) for key in _DESCRIPTION}
-    about |= {"format": NPZ_FORMAT, "scheme": graph.splits.scheme, "sparse": sp.issparse(x)}
-    about["inductive"] = graph.splits.inductive
+    newer, optional = _pack_format_2(graph)
+    about |= {"format": NPZ_FORMAT if newer else 1, "scheme": graph.splits.scheme, "sparse": sp.issparse(x)}
+    about |= {"inductive": graph.splits.inductive} | newer
     if features is not None:  # "native" and "no_native" describe the features that these replace
         kept = {key: value for key, value in graph.provenance.items() if key not in ("native", "no_native")}
         about["provenance"] = kept | ({} if graph.columns is None else {"built_features": True})
     arrays: dict[str, Any] = {"node_labels": graph.labels, "edges": graph.arcs, "hetnb": pack_json(about)}
     arrays |= dict(zip(_MASKS, graph.splits.masks, strict=True))
     columns = None if graph.columns is None else _pack_columns(graph.columns)
-    optional = {"sentence_ids": graph.sentence_ids, "periods": graph.splits.periods, "columns": columns}
+    optional |= {"sentence_ids": graph.sentence_ids, "periods": graph.splits.periods, "columns": columns}
     arrays |= {key: value for key, value in optional.items() if value is not None}
     if isinstance(x, sp.csr_array) and math.prod(x.shape) > 2**26:
         arrays |= {f"attr_{part}": getattr(x, part) for part in _CSR}
@@ -68,14 +95,14 @@ def save_npz(graph: Graph, path: str | Path, features: Any = None) -> None:
     with atomic_write(path) as file:
         np.savez_compressed(file, **arrays)
 
-# %% ../../nbs/data/00_npz.ipynb #9cc61f80
+# %% ../../nbs/data/00_npz.ipynb #d08b4fc3
 _ALIASES = {
     "node_labels": ("node_labels", "labels", "y", "label"),
     "edges": ("edges", "edge_index"),
     "node_features": ("node_features", "x", "features", "attr_matrix"),
     **{key: (key,) for key in ("hetnb", "sentence_ids", *(f"{m}_{part}" for m in ("adj", "attr") for part in _CSR))},
 }
-_OURS = ("periods", "columns")  # read only from files that hetnb wrote
+_OURS = re.compile(r"periods|columns|times|relation_\d+_\w+")  # read only from files that hetnb wrote
 
 
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
@@ -93,7 +120,8 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarra
 def _read_arrays(archive: zipfile.ZipFile) -> dict[str, np.ndarray]:
     members = {member.filename.removesuffix(".npy").lower(): member for member in archive.infolist()}
     found = {key: next((name for name in names if name in members), None) for key, names in _ALIASES.items()}
-    found |= {name: name for name in members if split_part(name) is not None or (found["hetnb"] and name in _OURS)}
+    ours = list(filter(_OURS.fullmatch, members)) if found["hetnb"] else []
+    found |= {name: name for name in members if split_part(name) is not None or name in ours}
     if not found["hetnb"] and (unread := [name for name in members if "split" in name and name not in found]):
         warn(f"{archive.filename}: {unread[0]} is not read. Give a split as masks, or train_idx, val_idx, test_idx.")
     arrays = {key: _read_member(archive, members[name]) for key, name in found.items() if name}
@@ -111,7 +139,7 @@ def _csr(arrays: dict[str, np.ndarray], prefix: str) -> sp.csr_array:
     matrix.check_format(full_check=True)
     return matrix
 
-# %% ../../nbs/data/00_npz.ipynb #48fa6f26
+# %% ../../nbs/data/00_npz.ipynb #c7e1f7bd
 def _unpack_columns(packed: np.ndarray) -> Any:
     import pyarrow as pa
 
@@ -131,17 +159,38 @@ def _with_column_records(provenance: dict[str, Any]) -> dict[str, Any]:
     return provenance | {"columns": records, "native": roles["features"]}
 
 
+def _unpack_relation(about: dict[str, Any], arrays: dict[str, np.ndarray], prefix: str, nodes: int) -> Relation:
+    is_keys = "keys" in about
+    pairs, times = arrays[prefix + ("pairs" if is_keys else "arcs")], arrays.get(f"{prefix}times")
+    columns = _unpack_columns(arrays[f"{prefix}columns"]) if f"{prefix}columns" in arrays else None
+    if pairs.dtype.kind != "i" or pairs.shape[1:] != (2,):
+        raise ValueError(f"the relation {about['name']!r} is not pairs of numbers")
+    inside = (pairs >= 0) & (pairs < [nodes, len(about["keys"]) if is_keys else nodes])
+    if not inside.all() or any(len(part) != len(pairs) for part in (columns, times) if part is not None):
+        raise ValueError(f"the parts of the relation {about['name']!r} do not fit together")
+    if is_keys:
+        return Keys(about["name"], pairs, np.array(about["keys"], dtype=object))
+    return Events(**about, arcs=pairs, columns=columns, times=times)
+
+
 def warn_dropped(graph: Graph, where: str) -> None:
     "Report the loops and repeats that `make_graph` dropped from a user's edges."
     counts = {what: graph.provenance[f"{what}s"] for what in ("loop", "repeat")}
     if dropped := [f"{count:,} {what}{'s' * (count > 1)}" for what, count in counts.items() if count]:
         warn(f"{where}: dropped {' and '.join(dropped)}.")
 
-# %% ../../nbs/data/00_npz.ipynb #75e86311
-def _graph(arrays: dict[str, np.ndarray], path: Path) -> Graph:
+# %% ../../nbs/data/00_npz.ipynb #5332d38b
+def _saved_task(about: dict[str, Any], task: str | None) -> str:
+    if task not in (None, saved := about.get("task", Classes.task)):
+        raise HetnbError(f"It was saved for {saved}. Leave out --task, or load its source again with --task {task}.")
+    return saved
+
+
+def _graph(arrays: dict[str, np.ndarray], path: Path, task: str | None, later: bool) -> Graph:
     about = unpack_json(arrays["hetnb"]) if "hetnb" in arrays else {}
     check_format(path, about.get("format", 0), NPZ_FORMAT)
-    labels = label_vector(arrays["node_labels"])
+    labels = label_vector(arrays["node_labels"], task)
+    task = _saved_task(about, None if later else task) if about else label_task(labels, task, str(path), later)
     splits = given_splits(arrays, len(labels))
     if about and isinstance(splits, Splits):
         splits = replace(
@@ -151,25 +200,30 @@ def _graph(arrays: dict[str, np.ndarray], path: Path) -> Graph:
     described = {key: about[key] for key in _DESCRIPTION if about}
     if about:
         described["provenance"] = _with_column_records(about["provenance"])
-    return make_graph(
+    graph = make_graph(
         arrays["edges"] if "edges" in arrays else np.column_stack(_csr(arrays, "adj").nonzero()),
         labels,
         splits=splits,
         sentence_ids=arrays.get("sentence_ids"),
         features=sp.csr_array(x) if about.get("sparse") else x,
         columns=_unpack_columns(arrays["columns"]) if "columns" in arrays else None,
+        task=task,
+        timeline=Timeline(arrays["times"], **about["timeline"]) if "timeline" in about else None,
         **described or {"name": path.stem, "provenance": {"source": path.name}},
     )
+    saved = enumerate(about.get("relations", []))
+    relations = tuple(_unpack_relation(its, arrays, f"relation_{at}_", graph.num_nodes) for at, its in saved)
+    return replace(graph, relations=relations)
 
 
-def read_npz(path: str | Path) -> Graph:
-    "The graph in an .npz file. One without a split gets stratified splits."
+def read_npz(path: str | Path, task: str | None = None, later: bool = False) -> Graph:
+    "The graph in an .npz file. One without a split gets stratified splits. `task` and `later` are `label_task`'s."
     path = Path(path)
     with open_file(path) as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 check_expansion(path, sum(member.file_size for member in archive.infolist()), ratio=500, free=2**31)
-                return _graph(_read_arrays(archive), path)
+                return _graph(_read_arrays(archive), path, task, later)
         except HetnbError as error:
             raise error if str(path) in str(error) else HetnbError(f"{path}: {error}") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, TypeError) as error:

@@ -5,34 +5,63 @@
 # %% auto #0
 __all__ = ['from_pyg']
 
-# %% ../../nbs/data/01_pyg.ipynb #d093e74d
+# %% ../../nbs/data/01_pyg.ipynb #90e9a8df
 from typing import Any
 
 import numpy as np
 
-from ..core.errors import HetnbError
+from ..core.errors import HetnbError, warn
 from ..core.graph import Graph, make_graph
-from .arrays import given_splits, label_vector, to_numpy
+from .arrays import given_splits, label_task, label_vector, to_numpy
 
-# %% ../../nbs/data/01_pyg.ipynb #df17a0ee
-def from_pyg(data: Any, name: str = "graph", splits: str | None = None) -> Graph:
-    "The graph in `data`. `splits` names a scheme to draw splits by, in place of its own."
-    if hasattr(data, "edge_types"):
-        raise HetnbError("hetnb takes one kind of node and edge. Call `to_homogeneous()` on the HeteroData first.")
-    for key in ("edge_index", "y"):
-        if getattr(data, key, None) is None:
-            raise HetnbError(f"The Data has no `{key}`. It needs `edge_index`, and `y` with one class per node.")
-    labels = label_vector(np.asarray(to_numpy(data.y)))
-    if ("x" in data or "num_nodes" in data) and len(labels) != data.num_nodes:
+# %% ../../nbs/data/01_pyg.ipynb #1ea7f6f3
+_NO_LABEL = "The Data has no `y`. Give it one label for each node."
+
+
+def _labels(data: Any, task: str | None) -> np.ndarray:
+    counted = "x" in data or "num_nodes" in data
+    if data.y is None:
+        if not counted:
+            raise HetnbError("The Data has no `y`, `x` or `num_nodes`, so its nodes cannot be counted. Give it one.")
+        return np.full(data.num_nodes, np.nan)
+    labels = label_vector(np.asarray(to_numpy(data.y)), task)
+    if counted and len(labels) != data.num_nodes:
         raise HetnbError(f"The Data has {data.num_nodes} nodes but {len(labels)} labels. `y` needs one per node.")
+    return labels
+
+
+def _arcs(data: Any, later: bool) -> np.ndarray:
+    if data.edge_index is not None:
+        return np.transpose(to_numpy(data.edge_index))
+    if "adj_t" in data or "adj" in data:
+        raise HetnbError("The Data has no `edge_index`. Leave out the transform that made a matrix of its edges.")
+    if not later:
+        warn("The Data has no `edge_index`, so its nodes have no edges.")
+    return np.empty((0, 2), np.int64)
+
+# %% ../../nbs/data/01_pyg.ipynb #d578df3a
+def from_pyg(
+    data: Any,
+    name: str = "graph",
+    splits: str | None = None,  # a scheme to draw splits by, in place of its own
+    task: str | None = None,  # by default, the one that `y` suggests
+    later: bool = False,  # it is only to be scored, by a model that is already trained
+) -> Graph:
+    "The graph in `data`."
+    if hasattr(data, "edge_types"):
+        raise HetnbError("hetnb takes one kind of node. Call `to_homogeneous()` on the HeteroData first.")
+    labels = _labels(data, task)
+    if data.y is None and not later:
+        warn(f"{_NO_LABEL} Until then it can be scored, but not trained on.")
     return make_graph(
-        np.transpose(to_numpy(data.edge_index)),
+        _arcs(data, later),
         labels,
+        task=label_task(labels, task, "The Data", later),
         splits=splits or given_splits(data.to_dict(), len(labels), nodes_first=True),
         name=name,
         text=next(
             ([str(text) for text in data[key]] for key in ("text", "raw_text", "raw_texts") if key in data), None
         ),
         features=data.x,
-        provenance={"source": "PyG"},
+        provenance={"source": "PyG"} | ({"no_label": _NO_LABEL} if data.y is None else {}),
     )
