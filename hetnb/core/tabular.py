@@ -232,9 +232,10 @@ class Numbers(NamedTuple):
     unclear: int | None = None  # the position of a cell like 1,234, if nothing shows the decimal mark
     padded: bool = False  # some whole number has a leading zero
     truths: bool = False  # some cell is true or false
+    mark: str | None = None  # the decimal mark by which it was read
 
 
-def _parse_batch(cells: pa.Array, count: int, decimal: str | None) -> Iterator[Numbers]:
+def _parse_batch(cells: pa.Array, count: int, decimal: str | None, fixed: bool) -> Iterator[Numbers]:
     "`count` columns, laid end to end."
     cells = pc.utf8_trim_whitespace(cells)
     blank = pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, cells.type))
@@ -245,7 +246,9 @@ def _parse_batch(cells: pa.Array, count: int, decimal: str | None) -> Iterator[N
         if decimal != ",":
             pc.if_else(blank[:99], None, cells[:99]).cast(pa.float64())  # a failing cast is slow, so try a few first
             plain = np.array(pc.if_else(blank, None, cells).cast(pa.float64())).reshape(count, -1)
-            yield from map(Numbers, plain, gaps, itertools.repeat(None), padded)
+            pointed = np.array(pc.and_not(pc.match_substring(cells, "."), blank)).reshape(count, -1).any(axis=1)
+            for values, missing, zero, point in zip(plain, gaps, padded, pointed, strict=True):
+                yield Numbers(values, missing, padded=zero, mark="." if point else decimal)
             return
     possible = pc.match_substring_regex(cells, "(?i)^([-+−0-9.,e%'’ \u202f\u00a0]+|true|false|[+-]?inf(inity)?)$")
     encoded = pc.dictionary_encode(pc.if_else(possible, cells, ""))
@@ -256,19 +259,19 @@ def _parse_batch(cells: pa.Array, count: int, decimal: str | None) -> Iterator[N
     under = cache(lambda mark: _floats(text, mark) / scale)
     truths = distinct.str.lower().isin(["true", "false"]).to_numpy()
     for codes, missing, zero in zip(np.array(encoded.indices).reshape(count, -1), gaps, padded, strict=True):
-        marks = [mark for mark in shown if shown[mark][codes].any()]
+        marks = [] if fixed else [mark for mark in shown if shown[mark][codes].any()]
         mark = marks[0] if len(marks) == 1 else None if marks else decimal
         unclear = int(grouped[codes].argmax()) if mark is None and grouped[codes].any() else None
-        yield Numbers(under(mark)[codes], missing, unclear, zero, truths[codes].any())
+        yield Numbers(under(mark)[codes], missing, unclear, zero, truths[codes].any(), mark)
 
 # %% ../../nbs/core/07_tabular.ipynb #be3ea6cc
-def parse_numbers(columns: Sequence[pd.Series], decimal: str | None = None) -> Iterator[Numbers]:
-    "Equally long columns as numbers. `decimal` is the table's mark, for a column that shows none."
+def parse_numbers(columns: Sequence[pd.Series], decimal: str | None = None, fixed: bool = False) -> Iterator[Numbers]:
+    "Equally long columns as numbers. `decimal` is the mark for a column that shows none or, if `fixed`, for all."
     step = max(1, 2**16 // max(1, len(columns[0]))) if columns else 1
     for start in range(0, len(columns), step):
         batch = columns[start : start + step]
         texts = [_arrow_text(column) for column in batch if column.dtype.kind not in "biuf"]
-        parsed = _parse_batch(pa.concat_arrays(texts), len(texts), decimal) if texts else iter(())
+        parsed = _parse_batch(pa.concat_arrays(texts), len(texts), decimal, fixed) if texts else iter(())
         for column in batch:
             values = column.to_numpy(np.float64, na_value=np.nan) if column.dtype.kind in "biuf" else None
             yield next(parsed) if values is None else Numbers(values, np.isnan(values), truths=column.dtype.kind == "b")
