@@ -14,11 +14,13 @@ from sklearn import metrics
 import hetnb
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import draw_folds
-from hetnb.stats.jackknife import deal, gain_of, jackknife
+from hetnb.core.target import Classes
+from hetnb.stats.jackknife import Jackknifed, deal, gain_of, jackknife
 from hetnb.training.stack import greedy_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning")
 OPTIONS = {"model": "label_propagation,linear", "metric": "accuracy", "epochs": 10, "trials": 2, "workers": 1}
+OPTIONS |= {"refit": False, "directed": False}
 
 
 def two_clues(nodes=1500, edges_tell=True):
@@ -141,11 +143,14 @@ def test_the_jackknife_leaves_out_each_group(metric, peer):
     rng = np.random.default_rng(0)
     truth = rng.integers(2, size=500)
     margins, groups = truth + rng.normal(size=500), deal(truth, np.ones(500, bool))
-    found = jackknife(metric, truth, np.column_stack([0 * margins, margins]), groups, 100)
-    assert found[:4] == pytest.approx([peer(truth[groups != at], margins[groups != at]) for at in (-1, 0, 1, 2)])
+    outputs = np.column_stack([0 * margins, margins])
+    score, (left_out,) = jackknife(Classes(("a", "b")), metric, truth, outputs, np.arange(500), [groups])
+    assert [score, *left_out[:3]] == pytest.approx(
+        [peer(truth[groups != at], margins[groups != at]) for at in (-1, 0, 1, 2)]
+    )
 
 
 def test_agreement_on_a_few_nodes_is_no_proof_of_no_gain():
-    same = {(fold, 0): np.full(41, 0.9) for fold in range(4)}
+    same = {(fold, 0): Jackknifed(0.9, [np.full(40, 0.9)]) for fold in range(4)}
     assert gain_of(same, same, nodes=40, margin=0.01)["answer"] == "unclear"
     assert gain_of(same, same, nodes=4000, margin=0.01)["answer"] == "no"
