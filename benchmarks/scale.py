@@ -71,21 +71,28 @@ def watched(work: Callable[[], object], used: Callable[[], int], every: float) -
     return time.perf_counter() - start, peak[0] / GIB
 
 
-def study(data: Path, limit: str) -> None:
+def timed_study(data: Path, limit: str, *flags: str) -> Path:
+    """Run the command within 8 GiB, print its seconds and its memory, and give its folder."""
+
     def cap() -> None:
         resource.setrlimit(resource.RLIMIT_AS, (8 * GIB, 8 * GIB))
 
     program, folder = Path(sys.executable).with_name("hetnb"), data.with_name("study")
-    command = [str(program), "study", str(data), "-o", str(folder), "--time-limit", limit]
+    command = [str(program), "study", str(data), "-o", str(folder), "--time-limit", limit, *flags]
     seconds, peak = watched(
         lambda: subprocess.run(command, check=True, preexec_fn=cap, stdout=sys.stderr),
         lambda: sum(child.memory_full_info().pss for child in psutil.Process().children(recursive=True)),
         0.5,
     )
-    result = json.loads((folder / "verdict.json").read_text())
-    gain, runs = result["against"]["no_graph"], hetnb.read_runs(folder / "runs.csv")
     print(f"`hetnb study --time-limit {limit}` under `ulimit -v` of 8 GiB: {seconds:.0f} s, peak {peak:.2f} GiB.")
     print("That is the launcher and its worker together, with the pages that they share counted once.\n")
+    return folder
+
+
+def study(data: Path, limit: str) -> None:
+    folder = timed_study(data, limit)
+    result = json.loads((folder / "verdict.json").read_text())
+    gain, runs = result["against"]["no_graph"], hetnb.read_runs(folder / "runs.csv")
     print(f"Graph helps: {result['graph_helps']}, by {100 * gain['gain']:.1f} points.", end=" ")
     print(f"Saved: {hetnb.load_predictor(folder)!r}. In batches: {', '.join(result['search']['in_batches'])}.\n")
     print(f"{len(runs)} runs finished and {len(result['failed'])} failed. The finalists, over their folds:\n")

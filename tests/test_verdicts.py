@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hetnb
@@ -96,10 +97,18 @@ def test_a_class_that_only_the_oldest_period_has_is_named(tmp_path):
 
 
 def test_ratings_known_a_month_after_joining_give_what_was_known_by_then(real_data):
-    import pandas as pd
-
-    edges = pd.read_csv(real_data / "own/bitcoin_otc/edges.csv.gz")
-    print(edges.head())
+    """Will a user be rated below zero 30 to 395 days after their first edge? Later edges would give that away."""
+    edges = pd.read_csv(real_data / "own/bitcoin_otc/edges.csv.gz", parse_dates=["time"])
+    joined = edges.melt("time", ["source", "target"], value_name="id").groupby("id").time.min()
+    days = (edges.time - joined[edges.target].to_numpy()).dt.days
+    distrusted = joined.index.isin(edges.target[(edges.rating < 0) & days.between(30, 395)])
+    nodes = joined.rename("joined").to_frame().assign(label=distrusted).reset_index()
+    nodes = nodes[nodes.joined < edges.time.max() - pd.Timedelta(days=395)]
+    scores = {}
+    for name, options in {"served": {"edge_time": "time", "wait": "30d"}, "periods": {"periods": True}}.items():
+        graph = hetnb.load(nodes=nodes, edges=edges, time="joined", **options)
+        scores[name] = hetnb.fit(graph, model="trees_relations", metric="roc_auc").about["test_score"]
+    assert 0.65 < scores["served"] < 0.8 < scores["periods"]
 
 
 def test_intervals_hold_where_linked_nodes_are_wrong_together():

@@ -26,6 +26,7 @@ class ModelConfig(NamedTuple):
     heads: int
     dropout: float
     nodes: int = 0  # for a model with weights per node
+    wiring: Any = None  # for a network that reads relations: those that it is built for
 
 
 Count = Annotated[int, Field(ge=1, le=100_000)]
@@ -64,7 +65,7 @@ class ModelSpec:
     uses_labels: bool = False  # of a node's neighbours, also when it predicts
     uses_relations: bool = False  # it reads `Graph.relations`. Any other model sees the merged graph
     follows_time: bool = True  # under a timeline, nothing later than a node bears on its outputs
-    revision: int = 0  # raised when a correction changes its results, so that its stored runs are made again
+    revision: int | Callable[[Settings], int] = 0  # raised by a correction, so that its stored runs are made again
     directed: bool = False  # by default
     per_head: bool = False  # `hidden` is the width of one head
     serves_new_nodes: bool = True
@@ -96,8 +97,11 @@ class ModelSpec:
         }
         return {name: getattr(settings, name) for name in self.shared} | own | dict(settings.options)
 
-    def make(self, in_channels: int, classes: int, settings: Settings, nodes: int = 0) -> Any:
-        sizes = settings.layers, settings.hidden, settings.heads, settings.dropout, nodes
+    def revision_for(self, settings: Settings) -> int:
+        return self.revision(settings) if callable(self.revision) else self.revision
+
+    def make(self, in_channels: int, classes: int, settings: Settings, nodes: int = 0, wiring: Any = None) -> Any:
+        sizes = settings.layers, settings.hidden, settings.heads, settings.dropout, nodes, wiring
         return self.build(ModelConfig(in_channels, classes, *sizes), **dict(settings.options))
 
 # %% ../../nbs/models/07_spec.ipynb #0a048687
