@@ -14,14 +14,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import psutil
-
-from .memory import OWN_PROCESS
+from .memory import IMPORTED, OWN_PROCESS
 
 # %% ../../nbs/core/18_clock.ipynb #d2d0e575
 def start_of_work() -> float:
     "When the user's wait began, as a value of `time.monotonic()`."
-    return time.monotonic() - (time.time() - psutil.Process().create_time() if OWN_PROCESS.is_set() else 0)
+    return IMPORTED if OWN_PROCESS.is_set() else time.monotonic()
 
 
 class OutOfTime(BaseException):

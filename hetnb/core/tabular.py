@@ -22,8 +22,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import Grid, cell_text, read_grid
+from .cells import Grid, cell_text, plain_types, read_grid
 from .errors import HetnbError, unknown_name, warn
+from .shards import read_parts
 
 # %% ../../nbs/core/07_tabular.ipynb #bab1f247
 @lru_cache(2**17, typed=True)
@@ -160,8 +161,8 @@ def _check_names(table: pd.DataFrame, where: str | Path) -> pd.DataFrame:
 
 
 def tidy(table: pd.DataFrame, where: str | Path) -> pd.DataFrame:
-    "A table whose columns have names: those trimmed and checked, and blank rows dropped."
-    table = _check_names(table.rename(columns=lambda name: str(name).strip()), where)
+    "A table whose columns have names: those trimmed and checked, its types made plain, and blank rows dropped."
+    table = plain_types(_check_names(table.rename(columns=lambda name: str(name).strip()), where))
     return table.dropna(how="all") if table.iloc[:, :1].isna().any(axis=None) else table
 
 
@@ -173,6 +174,8 @@ def read_cells(
 ) -> pd.DataFrame:
     "A table with nothing converted. The index is the row number in the file; columns are '1', '2'... with no header."
     try:
+        if Path(path).is_dir():
+            return read_parts(Path(path), lambda part: read_cells(part, known, is_data, encoding))
         grid = read_grid(path, encoding)
         return (
             _check_names(_under_header(grid, path, known, is_data), path)

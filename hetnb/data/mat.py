@@ -7,7 +7,6 @@ __all__ = ['USUAL_VARIABLES', 'FACEBOOK_COLUMNS', 'read_mat']
 
 # %% ../../nbs/data/16_mat.ipynb #e25312f7
 import io
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ import scipy.sparse as sp
 from ..core.errors import HetnbError, unknown_name, warn
 from ..core.graph import Graph, dense, make_graph
 from ..core.splits import Splits
-from ..core.text import open_bytes
+from ..core.text import open_bytes, parsing
 from .arrays import given_splits, is_mask, label_task, label_vector, split_part
 from .npz import warn_dropped
 
@@ -34,14 +33,13 @@ FACEBOOK_COLUMNS = ["status", "gender", "major", "minor", "dorm", "year", "high_
 def _variables(path: Path) -> dict[str, Any]:
     with open_bytes(path) as file:
         content = io.BytesIO(file.read())
-    try:
-        found = scipy.io.loadmat(content, squeeze_me=True, spmatrix=False)
+    with parsing(path, ".mat", "Copy or save it again."):
+        try:
+            found = scipy.io.loadmat(content, squeeze_me=True, spmatrix=False)
+        except NotImplementedError as error:
+            raise HetnbError("It is in MATLAB's format 7.3. Save it with `save(..., '-v7')`.") from error
         for matrix in filter(sp.issparse, found.values()):
             matrix.tocsc().check_format(full_check=True)
-    except NotImplementedError as error:
-        raise HetnbError("It is in MATLAB's format 7.3. Save it with `save(..., '-v7')`.") from error
-    except (scipy.io.matlab.MatReadError, zlib.error, OSError, ValueError, TypeError, LookupError) as error:
-        raise HetnbError(f"It is not a readable .mat file ({error}). Copy or save it again.") from error
     return {
         name: value if sp.issparse(value) else np.atleast_1d(value) for name, value in found.items() if name[0] != "_"
     }

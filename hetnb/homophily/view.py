@@ -110,16 +110,18 @@ class View(Mixed):
 
     features: Matrix | None = None
     seed: int = 0
+    values: np.ndarray = field(default_factory=lambda: np.empty(0))  # (nodes,): the labels as the graph holds them
     remarks: list[str] = field(default_factory=list)  # left by a metric that sampled
     _values: dict[Callable, tuple[float, list[str]]] = field(default_factory=dict)
 
     @staticmethod
     def of(graph: Graph, x: Matrix | None = None, seed: int = 0) -> "View":
         "`graph` with features `x`, less the classes that have no labelled node."
-        labels, present = graph.labels, graph.class_sizes > 0
+        labels, present = graph.strata, graph.class_sizes > 0
         if not present.all():
             labels = np.where(labels >= 0, present.cumsum()[labels] - 1, -1)
-        return View(graph.edges, labels, tuple(graph.class_names[c] for c in np.flatnonzero(present)), x, seed)
+        names = tuple(graph.class_names[c] for c in np.flatnonzero(present))
+        return View(graph.edges, labels, names, x, seed, graph.labels)
 
     def value(self, metric: Callable[["View"], float]) -> float:
         "`metric(self)`, computed once, for metrics that are built from others."
