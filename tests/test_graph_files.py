@@ -193,7 +193,7 @@ def test_a_split_in_a_mat_file_counts_from_0_or_1(tmp_path, first):
         ({"A": ADJACENCY, "truth": LABELS}, "No labels found among the variables A, truth"),
         ({"X": X, "y": LABELS}, "No adjacency matrix"),
         ({"A": ADJACENCY, "y": LABELS[1:]}, "the graph has 8 nodes"),
-        ({"A": ADJACENCY, "group": np.ones((8, 3))}, "one class"),
+        ({"A": ADJACENCY, "group": np.ones((8, 3))}, "one label"),
         ({"A": ADJACENCY, "y": LABELS, "train": [1], "val": [2], "test": [3]}, "from 0 or from 1"),
     ],
 )

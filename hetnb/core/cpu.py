@@ -12,14 +12,15 @@ import re
 from functools import cache
 from pathlib import Path
 
-import joblib
 import torch
 from threadpoolctl import ThreadpoolController
+
+from .quota import usable_cpus
 
 # %% ../../nbs/core/14_cpu.ipynb #be53332a
 def keep_to_quota() -> None:
     "Use no more threads than the cores that a container grants, unless the user chose a number."
-    cores = joblib.cpu_count()
+    cores = usable_cpus()
     if torch.get_num_threads() > cores and not os.environ.get("OMP_NUM_THREADS"):
         torch.set_num_threads(cores)
         ThreadpoolController().limit(limits=cores, user_api="blas")
