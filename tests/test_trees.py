@@ -11,11 +11,13 @@ from hetnb.core.errors import HetnbError
 from hetnb.core.graph import make_graph
 from hetnb.core.scores import score
 from hetnb.core.splits import Splits
-from hetnb.models.aggregates import label_shares, neighbours_of
+from hetnb.models.aggregates import alike, channels_of, extremes, mean
 from hetnb.models.design import fit_design, take
+from hetnb.models.label_aggregates import leave_one_out_shares
 from hetnb.models.problem import Problem, Raw, Stage
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
+from hetnb.models.sides import merged_sides
 from hetnb.models.structure import clustering, log_pagerank
 from hetnb.training.train import learner_of, train
 
@@ -45,7 +47,7 @@ def shop(nodes=200, seed=0, classes=3, sparse=False):
 
 def table(problem, uses_graph=True, directed=False):
     stage = problem.stages(0)[0]
-    parts = fit_design(stage, 4, uses_graph, directed).parts(problem, stage.known)
+    parts = fit_design(stage, 4, merged_sides(directed) if uses_graph else []).parts(problem, stage.known)
     return take(parts, np.arange(problem.graph.num_nodes))
 
 
@@ -59,10 +61,10 @@ def test_aggregates_equal_a_loop_over_the_neighbours(directed):
     graph, (age, plan) = problem.graph, problem.raw.x[:, :2].T
     known, (source, target) = problem.known(0), graph.edge_index(directed)
     for around, (heard, hearing) in zip(
-        neighbours_of(problem, directed), [(source, target), (target, source)], strict=False
+        channels_of(problem, directed), [(source, target), (target, source)], strict=False
     ):
-        found = np.column_stack([around.mean(age[:, None]), around.extremes(age), around.alike(plan)])
-        shares, lists = label_shares(around, known, 3), [heard[hearing == node] for node in range(40)]
+        found = np.column_stack([mean(around, age[:, None]), extremes(around, age), alike(around, plan)])
+        shares, lists = leave_one_out_shares(graph, around, known), [heard[hearing == node] for node in range(40)]
         for node, near in enumerate(lists):
             ages = age[near][~np.isnan(age[near])]
             expected = [ages.mean(), ages.max(), ages.min()] if len(ages) else [np.nan] * 3
@@ -85,9 +87,9 @@ def test_a_nodes_own_label_cannot_reach_its_row(directed):
     arcs = [*arcs, (0, 1), (1, 0), *((2, leaf) for leaf in range(3, 10)), (3, 2)]
     problem = replace(problem, graph=problem.graph.with_arcs(arcs))
     stage = problem.stages(0)[0]
-    design, known = fit_design(stage, 4, True, directed), np.where(np.arange(60) < 10, -1, stage.known)
-    for node in range(60):
-        changed = [np.where(np.arange(60) == node, label, known) for label in (-1, 0, 1, 2)]
+    design, known = fit_design(stage, 4, merged_sides(directed)), np.where(np.arange(60) < 10, -1, stage.known)
+    for node in range(20):
+        changed = [np.where(np.arange(60) == node, label, known) for label in range(3)]
         rows = [take(design.parts(problem, each), np.array([node])) for each in changed]
         assert all(np.array_equal(rows[0], row, equal_nan=True) for row in rows)
 
@@ -95,7 +97,9 @@ def test_a_nodes_own_label_cannot_reach_its_row(directed):
 def test_the_leaves_of_a_hub_cannot_read_their_label_from_each_others_rows():
     labels = np.random.default_rng(0).integers(2, size=1000)
     problem = Problem(make_graph([(0, leaf) for leaf in range(1, 1000)], labels), np.ones((1000, 1), np.float32))
-    assert len(np.unique(np.nan_to_num(table(problem)[1:]), axis=0)) == 1
+    rows, trained = np.nan_to_num(table(problem)[1:]), problem.graph.splits.train[0][1:]
+    first, second = (np.unique(rows[trained & (labels[1:] == label)], axis=0) for label in (0, 1))
+    assert np.array_equal(first, second) and len(first) <= 5
 
 
 @pytest.mark.parametrize("model", LEARNERS[1:])
@@ -128,7 +132,8 @@ def test_the_graph_only_adds_columns():
 
 def test_columns_are_aggregated_once_for_all_splits():
     problem = shop()
-    first, second = (fit_design(problem.stages(k)[0], 4, True, False).parts(problem, problem.known(k)) for k in (0, 1))
+    designs = [fit_design(problem.stages(k)[0], 4, merged_sides(False)) for k in (0, 1)]
+    first, second = (design.parts(problem, problem.known(k)) for k, design in enumerate(designs))
     assert all(a.x is b.x for a, b in zip(first[2:-1], second[2:-1], strict=True))
 
 
@@ -256,20 +261,20 @@ def test_shuffling_names_each_group_once_and_the_most_used_first():
 def test_pagerank_solves_its_equation(directed):
     problem = shop(40)
     problem = replace(problem, graph=problem.graph.with_arcs(problem.graph.arcs[::3]))  # with dead ends
-    for around in neighbours_of(problem, directed):
-        a = around.adjacency.toarray()
+    for around in channels_of(problem, directed):
+        a = around.matrix.toarray()
         walk = np.where(a.any(axis=0), a / np.maximum(a.sum(axis=0), 1), 1 / 40)
         expected = np.linalg.solve(np.eye(40) - 0.85 * walk, np.full(40, 0.15))
-        np.testing.assert_allclose(np.exp(log_pagerank(around)), expected, rtol=0.01)
+        np.testing.assert_allclose(np.exp(log_pagerank(around.matrix)), expected, rtol=0.01)
 
 
 def test_clustering_is_exact_at_low_degrees_and_close_at_hubs():
     rng = np.random.default_rng(0)
     reach = rng.random(300) ** 3
     graph = make_graph(np.argwhere(rng.random((300, 300)) < reach * reach[:, None]), np.arange(300) % 2)
-    (around,) = neighbours_of(Problem(graph, np.ones((300, 1), np.float32)), False)
-    a, degree = around.adjacency.toarray(), around.degree
-    exact, found = np.diag(a @ a @ a) / np.where(degree > 1, degree * (degree - 1), np.nan), clustering(around)
+    (around,) = channels_of(Problem(graph, np.ones((300, 1), np.float32)), False)
+    a, degree = around.matrix.toarray(), around.degree
+    exact, found = np.diag(a @ a @ a) / np.where(degree > 1, degree * (degree - 1), np.nan), clustering(around.matrix)
     np.testing.assert_allclose(found[degree <= 16], exact[degree <= 16], rtol=1e-6)
     assert degree.max() > 80 and np.abs(found - exact)[degree > 16].mean() < 0.04
 

@@ -9,15 +9,14 @@ __all__ = ['DAMPING', 'PAIRS', 'log_pagerank', 'clustering']
 import numpy as np
 import scipy.sparse as sp
 
-from .aggregates import Neighbours, ratio
+from .aggregates import ratio
 
 # %% ../../nbs/models/39_structure.ipynb #7ee3bb2e
 DAMPING = 0.85
 
 
-def log_pagerank(around: Neighbours, steps: int = 30) -> np.ndarray:
+def log_pagerank(a: sp.csr_array, steps: int = 30) -> np.ndarray:
     "(nodes,). Each node passes its rank on to the nodes whose neighbour it is."
-    a = around.adjacency
     rank, outgoing = np.ones(a.shape[0]), np.maximum(a.sum(axis=0), 1)
     for _ in range(steps):
         rank = DAMPING * (a @ (rank / outgoing))
@@ -49,9 +48,9 @@ def _joined(a: sp.csr_array, first: np.ndarray, second: np.ndarray) -> np.ndarra
     return a.indices[at] == second
 
 
-def clustering(around: Neighbours) -> np.ndarray:
+def clustering(a: sp.csr_array) -> np.ndarray:
     "(nodes,), where being neighbours is symmetric."
-    a = around.adjacency if around.adjacency.has_sorted_indices else around.adjacency.sorted_indices()
+    a = a if a.has_sorted_indices else a.sorted_indices()
     degree = np.diff(a.indptr)
     closed, tried, order = np.zeros(len(degree)), np.zeros(len(degree)), np.argsort(degree, kind="stable")
     degrees, starts = np.unique(degree[order], return_index=True)
