@@ -16,15 +16,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .style import COLOURS, new_figure, series_style, styled
-from ..stats.experiments import METRIC_NAMES, Experiment, experiments
+from .units import factor, gain_axis, score_axis
+from ..stats.experiments import METRIC_NAMES, USUAL, Experiment, experiments
 
 # %% ../../nbs/report/03_figures.ipynb #c9e44c16
 def _wrapped(names: Iterable[str], width: int = 16) -> list[str]:
     return ["\n".join(textwrap.fill(line, width) for line in name.replace(" [", "\n[").split("\n")) for name in names]
-
-
-def _score_label(one: Experiment) -> str:
-    return f"test {METRIC_NAMES[one.metric]} (%)"
 
 
 def _width(columns: int) -> float:
@@ -36,7 +33,8 @@ def _legend(axes: Axes, handles: Sequence, names: Sequence[str]) -> None:
 
 # %% ../../nbs/report/03_figures.ipynb #d3a8d474
 def _draw_interaction(axes: Axes, one: Experiment) -> None:
-    means, spreads = 100 * one.means, 100 * one.scores.std().unstack(0).reindex_like(one.means)
+    means = factor(one.metric) * one.means
+    spreads = factor(one.metric) * one.scores.std().unstack(0).reindex_like(means)
     lines = []
     for index, model in enumerate(one.models):
         offset = index if len(one.features) == 1 else 0.015 * (index - len(one.models) / 2)
@@ -44,7 +42,7 @@ def _draw_interaction(axes: Axes, one: Experiment) -> None:
         lines.append(axes.errorbar(x, means.loc[model], spreads.loc[model], lw=1.3, ms=5, **series_style(index)))
     names = one.models if len(one.features) == 1 else one.features  # with one encoder, the models go along the axis
     axes.set_xticks(range(len(names)), _wrapped(names, 9 if len(one.features) == 1 else 16))
-    axes.set(xlim=(-0.4, len(names) - 0.6), ylabel=_score_label(one), title=textwrap.fill(one.label, 70))
+    axes.set(xlim=(-0.4, len(names) - 0.6), ylabel=score_axis(one.metric), title=textwrap.fill(one.label, 70))
     if len(one.features) == 1:
         axes.set_xlabel(f"features: {one.features[0]}")
     else:
@@ -60,20 +58,21 @@ def interaction_plot_of(found: Sequence[Experiment]) -> Figure:
     return figure
 
 
-def interaction_plot(runs: pd.DataFrame, metric: str | None = "macro_f1") -> Figure:
+def interaction_plot(runs: pd.DataFrame, metric: str | None = USUAL) -> Figure:
     "Each model's mean score across encoders, with a panel per experiment."
     return interaction_plot_of(experiments(runs, metric))
 
 # %% ../../nbs/report/03_figures.ipynb #b96d1148
 @styled()
 def heat_map(one: Experiment) -> Figure:
-    "Each cell's mean score."
+    "Each cell's mean score. The best is the brightest."
     import seaborn as sns
 
     figure = new_figure(_width(len(one.features)), 1.3 + 0.33 * len(one.models))
-    axes, means = figure.subplots(), 100 * one.means
+    axes, means = figure.subplots(), factor(one.metric) * one.means
     ticks = {"xticklabels": _wrapped(one.features), "yticklabels": _wrapped(one.models, 28)}
-    sns.heatmap(means, annot=True, fmt=".1f", cmap="viridis", cbar_kws={"label": _score_label(one)}, ax=axes, **ticks)
+    colours = {"cmap": "viridis_r" if one.score.is_error else "viridis", "cbar_kws": {"label": score_axis(one.metric)}}
+    sns.heatmap(means, annot=one.means.map(one.score.shown), fmt="", ax=axes, **ticks, **colours)
     for row, column in np.argwhere(means.isna()):
         axes.text(column + 0.5, row + 0.5, "missing", ha="center", va="center", color="#666666")
     axes.set(title=textwrap.fill(one.label, 60), xlabel="", ylabel="")
@@ -85,7 +84,7 @@ def heat_map(one: Experiment) -> Figure:
 @styled()
 def rank_chart(one: Experiment) -> Figure:
     "The graph models' ranks under each encoder; crossing lines are inversions. Only models that all encoders have."
-    ranks = one.means.loc[one.graph_models].dropna().rank(ascending=False)
+    ranks = one.means.loc[one.graph_models].dropna().rank(ascending=one.score.is_error)
     figure = new_figure(_width(len(one.features)), 1.3 + 0.3 * len(ranks))
     axes = figure.subplots()
     order = list(ranks.iloc[:, -1].sort_values().index)
@@ -104,10 +103,11 @@ def gains_plot(one: Experiment, gains: pd.DataFrame) -> Figure:
     figure = new_figure(6.4, 1.3 + 0.3 * len(gains))
     axes, rows = figure.subplots(), np.arange(len(gains))
     axes.axvline(0, color="black", lw=0.8)
-    axes.hlines(rows, 100 * gains.low, 100 * gains.high, color=COLOURS[0])
-    axes.plot(100 * gains.gain, rows, "o", color=COLOURS[0])
+    gain, low, high = (factor(one.metric) * gains[name] for name in ("gain", "low", "high"))
+    axes.hlines(rows, low, high, color=COLOURS[0])
+    axes.plot(gain, rows, "o", color=COLOURS[0])
     axes.set_yticks(rows, _wrapped((f"{row.model}, {row.features} (n={row.n})" for row in gains.itertuples()), 40))
-    axes.set_xlabel(f"gain over {gains.baseline.iloc[0]} ({METRIC_NAMES[one.metric]} points)")
+    axes.set_xlabel(f"{gain_axis(one.metric)}, from {gains.baseline.iloc[0]}")
     axes.set(ylim=(-0.6, len(gains) - 0.4), title=textwrap.fill(one.label, 60))
     return figure
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['model_cells', 'Standing', 'leaderboard']
 
-# %% ../../nbs/report/07_leaderboard.ipynb #ebc9e69d
+# %% ../../nbs/report/07_leaderboard.ipynb #47678b45
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,49 +14,51 @@ import pandas as pd
 
 from .table_files import LATEX
 from .tables import mean_and_std
+from .units import unit_words
 from ..stats.comparisons import validation_scores
 from ..stats.evidence import Evidence
 from ..stats.experiments import METRIC_NAMES, Cell, Experiment
 from ..stats.significance import ALPHA, holm
 
-# %% ../../nbs/report/07_leaderboard.ipynb #526d429b
+# %% ../../nbs/report/07_leaderboard.ipynb #3e394a3d
 def model_cells(one: Experiment) -> dict[str, Cell]:
     "For each model, its cell with the most splits and then the best validation score."
-    merit = validation_scores(one).mean().fillna(one.scores.mean())
+    merit = validation_scores(one).mean().fillna(one.score.sign * one.scores.mean())
     ordered = sorted(one.cells, key=lambda cell: (one.scores[cell].count(), merit[cell]))
     return {model: next(cell for cell in reversed(ordered) if cell[1] == model) for model in one.models}
 
 
 class Standing(NamedTuple):
     text: str = "–"
-    mean: float = float("nan")
+    merit: float = float("nan")  # the mean, signed so that more is better
     best: bool = False
     tied: bool = False
 
 
 def _column(evidence: Evidence) -> dict[str, Standing]:
-    scores, cells = evidence.experiment.scores, model_cells(evidence.experiment)
+    one = evidence.experiment
+    scores, cells = one.scores, model_cells(one)
     counts = scores[list(cells.values())].count()
-    means = scores[counts.index].mean().where(counts == counts.max())
-    best = means.idxmax()
+    merits = one.score.sign * scores[counts.index].mean().where(counts == counts.max())
+    best = merits.idxmax()
     others = [cell for cell in cells.values() if cell != best]
-    tied = dict(
-        zip(others, holm([evidence.estimate({cell: 1, best: -1})["p"] for cell in others]) >= ALPHA, strict=True)
-    )
+    p = holm([evidence.estimate({cell: 1, best: -1})["p"] for cell in others])
+    tied = dict(zip(others, p >= ALPHA, strict=True))
+    texts = {cell: mean_and_std(scores[cell], one.metric, counts.max()) for cell in cells.values()}
     return {
-        model: Standing(mean_and_std(scores[cell], counts.max()), means[cell], cell == best, tied.get(cell, False))
-        for model, cell in cells.items()
+        model: Standing(texts[cell], merits[cell], cell == best, tied.get(cell, False)) for model, cell in cells.items()
     }
 
-# %% ../../nbs/report/07_leaderboard.ipynb #2264128b
+
 def _caption(found: Sequence[Experiment]) -> str:
     by_metric = pd.Series([one.dataset for one in found]).groupby([METRIC_NAMES[one.metric] for one in found]).unique()
     what = "; ".join(f"{name} on {', '.join(its)}" for name, its in by_metric.items())
     counts = sorted({len(one.scores) for one in found})
     spread = f", as mean and standard deviation over {' or '.join(map(str, counts))} splits" * (counts != [1])
     test = "the corrected resampled t-test" if counts[0] > 1 else "a test that allows for the splits' overlap"
+    units = " or ".join(dict.fromkeys(unit_words(one.metric)["unit"] for one in found))
     return (
-        f"Test {what}, in percent{spread}. The best mean is in bold. Underlined models are not significantly worse "
+        f"Test {what}, in {units}{spread}. The best mean is in bold. Underlined models are not significantly worse "
         f"({test if counts != [1] else 'bootstrap over test nodes'}, Holm's correction, 5% level)."
         + " Each model has the features that suit it best on validation." * any(len(one.features) > 1 for one in found)
         + " Ranks are among the models that ran in full on every graph."
@@ -75,8 +77,8 @@ def leaderboard(main: Sequence[Evidence], own_metrics: bool = True) -> tuple[pd.
         found.append(evidence.experiment)
     models = list(dict.fromkeys(model for column in columns.values() for model in column))
     rows = {model: [column.get(model, Standing()) for column in columns.values()] for model in models}
-    means = pd.DataFrame([[cell.mean for cell in row] for row in rows.values()], models)
-    ranks = means.dropna().rank(ascending=False).mean(axis=1).reindex(models).sort_values(kind="stable")
+    merits = pd.DataFrame([[cell.merit for cell in row] for row in rows.values()], models)
+    ranks = merits.dropna().rank(ascending=False).mean(axis=1).reindex(models).sort_values(kind="stable")
     rows = {model: [*rows[model], Standing(f"{rank:.1f}" if pd.notna(rank) else "–")] for model, rank in ranks.items()}
     headers = [*columns, "Mean rank"]
     marked = [[cell.text + " **" * cell.best + " *" * bool(cell.tied) for cell in row] for row in rows.values()]

@@ -19,8 +19,10 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from ..core.files import digest, resource, write_text
+from ..core.run_table import OTHER_SCORE
 from .style import write_figure
 from .table_files import LATEX, text_grid, write_table
+from .units import unit_words
 
 # %% ../../nbs/report/05_page.ipynb #f1b024e4
 TEMPLATES = Environment(
@@ -44,11 +46,12 @@ class Section:
     title: str
     sentences: list[str] = field(default_factory=list)
     exhibits: dict[str, Any] = field(default_factory=dict)  # a DataFrame or a Figure under each name
-    metric: str = ""  # the score's title, for the exhibits' titles
+    metric: str = OTHER_SCORE  # for the exhibits' titles and units
     subject: str = ""  # tells its exhibits from those of other sections
     numbers: dict[str, str] = field(default_factory=dict)  # such as "Table 2", by exhibit
     headline: str = ""
     folded: bool = False
+    files_only: bool = False  # its exhibits are written, and the page leaves it out
 
 # %% ../../nbs/report/05_page.ipynb #4347171b
 def _slug(text: str) -> str:
@@ -59,9 +62,11 @@ def _slug(text: str) -> str:
 def write_exhibit(section: Section, name: str, folder: Path) -> dict[str, Any]:
     "Write one exhibit's files, and return what the templates need to show it."
     content, number, known = section.exhibits[name], section.numbers.get(name, ""), words()["exhibits"].get(name, {})
-    title = known["title"].format(metric=section.metric) if known else name
+    units = unit_words(section.metric)
+    title = known.get("title", "").format(**units) or name
     title = ": ".join(filter(None, [f"{number}. {title}" if number else title, section.subject]))
-    shown = {"caption": "", "folded": False, "picture": None, "grid": None} | known | {"title": title}
+    shown = {"title": title, "caption": known.get("caption", "").format(**units), "picture": None, "grid": None}
+    shown["folded"] = known.get("folded", False)
     numbered = "{}_{:0>2}".format(*number.lower().split()) if number else ""
     stem = "_".join(_slug(part) for part in (numbered, name, section.subject) if part)
     if isinstance(content, pd.DataFrame):
@@ -80,5 +85,6 @@ def write_page(title: str, sections: Sequence[Section], folder: Path, template: 
             shown.append((section, [write_exhibit(section, name, folder) for name in names]))
     tables = [exhibit for _, exhibits in shown for exhibit in exhibits if exhibit["grid"]]
     write_text(folder / "tables.tex", LATEX.get_template("tables.tex").render(tables=tables))
+    shown = [(section, exhibits) for section, exhibits in shown if not section.files_only]
     write_text(folder / "index.html", TEMPLATES.get_template(template).render(title=title, sections=shown))
     return folder / "index.html"

@@ -15,7 +15,7 @@ from .tables import graph_table, other_scores, per_class_f1_of, readable, score_
 from ..stats.comparisons import best_cell, best_cells_of, chosen_scores, paired_tests_of
 from ..stats.controls import variant_effects_of
 from ..stats.evidence import Evidence, Predictions
-from ..stats.experiments import METRIC_NAMES, Experiment
+from ..stats.experiments import Experiment
 from ..stats.gains import gains_of, spreads_of
 from ..stats.interactions import interactions_of
 from ..stats.ranks import contrasts_of, paired_means, rank_stability_of, sign_flip_can_reject
@@ -29,15 +29,18 @@ def _add_encoders(section: Section, evidence: Evidence) -> None:
     shown["heat_map"] = figures.heat_map(one)
     if len(gains):
         section.sentences += say("gains", one, gains, spreads)
-        shown |= {"gains_plot": figures.gains_plot(one, gains), "gains": readable(gains.drop(columns=["t", "method"]))}
+        shown |= {
+            "gains_plot": figures.gains_plot(one, gains),
+            "gains": readable(gains.drop(columns=["t", "method"]), one.metric),
+        }
     if len(spreads):
         shown["rank_chart"] = figures.rank_chart(one)
     if len(ranks):
         section.sentences += say("ranks", contrasts, swaps, sign_flip_can_reject(contrasts))
     models = [len(paired_means(one, row.features_a, row.features_b)) for row in ranks.itertuples()]
     shown["ranks"] = readable(ranks.assign(models=models))
-    shown["inversions"] = readable(swaps.drop(columns=["swapped", "t", "detectable", "method"]))
-    shown["spreads"] = readable(spreads)
+    shown["inversions"] = readable(swaps.drop(columns=["swapped", "t", "detectable", "method"]), one.metric)
+    shown["spreads"] = readable(spreads, one.metric)
 
 
 def add_class_figure(section: Section, name: str, one: Experiment, model: str) -> None:
@@ -51,17 +54,17 @@ def experiment_section(evidence: Evidence, alone: bool) -> Section:
     one = evidence.experiment
     cells, effects = best_cells_of(evidence), interactions_of(evidence)
     said = say("coverage", one) + say("best", one, cells, chosen_scores(one))
-    said += say("effects", effects.set_index("effect").to_dict("index"))
+    said += say("effects", effects.set_index("effect").to_dict("index"), one.metric)
     said += say("one_class", one_class_cells(one).to_dict("records"))
     shown = {"scores": score_grid(one), "interaction": figures.interaction_plot_of([one])}
-    section = Section(one.label, said, shown, METRIC_NAMES[one.metric], "" if alone else one.label)
+    section = Section(one.label, said, shown, one.metric, "" if alone else one.label)
     if len(one.features) > 1:
         _add_encoders(section, evidence)
     if alone or len(one.features) > 1:
         add_class_figure(section, "class_f1", one, best_cell(one)[1])
-    shown["variance"] = readable(effects)
-    shown["against_best"] = readable(cells.drop(columns=["t", "method"]))
-    shown["pairs"] = readable(paired_tests_of(evidence).drop(columns=["t", "t_plain", "mean_a", "mean_b", "method"]))
+    pairs = paired_tests_of(evidence).drop(columns=["t", "t_plain", "mean_a", "mean_b", "method"])
+    tests = {"variance": effects, "against_best": cells.drop(columns=["t", "method"]), "pairs": pairs}
+    shown |= {name: readable(table, one.metric) for name, table in tests.items()}
     shown |= {"other_scores": other_scores(one), "settings": settings_table(one)}
     return section
 
@@ -70,4 +73,4 @@ def overview(found: Sequence[Experiment], main: Sequence[Experiment], prediction
     "The graphs of the `main` experiments, and what each variant in `found` changes."
     variants = variant_effects_of(found, predictions).drop(columns=["t", "method"])
     shown = {"graphs": readable(graph_table(main)), "variants": readable(variants)}
-    return Section("Graphs and controls", [], shown, METRIC_NAMES[found[0].metric])
+    return Section("Graphs and controls", [], shown, found[0].metric)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from .evidence import ESTIMATE, Evidence
-from .experiments import Cell, Experiment
+from .experiments import METRICS, Cell, Experiment
 from .significance import ALPHA, corrected_t, holm
 
 # %% ../../nbs/stats/03_comparisons.ipynb #e00d30c0
@@ -39,9 +39,11 @@ def paired_tests_of(evidence: Evidence, pairs: Sequence[tuple[str, str]] | None 
 
 # %% ../../nbs/stats/03_comparisons.ipynb #d5c9d244
 def validation_scores(one: Experiment) -> pd.DataFrame:
-    "(splits, cells): validation scores; NaN where there are none."
-    column = "val_macro_f1" if one.metric == "macro_f1" and one.runs.val_macro_f1.notna().all() else "val_score"
-    return one.by_split(column)
+    "(splits, cells): validation scores, signed so that more is better; NaN where there are none."
+    if one.metric == "macro_f1" and one.runs.val_macro_f1.notna().all():
+        return one.by_split("val_macro_f1")
+    selected_on = METRICS.get(one.runs.metric.iloc[0], one.score)  # it need not be the score that is reported
+    return selected_on.sign * one.by_split("val_score")
 
 
 def winners(validation: pd.DataFrame) -> pd.Series:
@@ -54,7 +56,7 @@ def best_cell(one: Experiment) -> Cell:
     "The cell that wins validation on the most splits; on a tie, that with the better mean."
     validation = validation_scores(one).dropna(axis="columns", how="all")
     if validation.empty:
-        return one.scores.mean().idxmax()
+        return (one.score.sign * one.scores.mean()).idxmax()
     won = list(winners(validation))
     return max(validation, key=lambda cell: (won.count(cell), validation[cell].mean()))
 
@@ -69,9 +71,10 @@ def best_cells_of(evidence: Evidence) -> pd.DataFrame:
     "Every cell minus the best one, which comes first."
     one = evidence.experiment
     best = best_cell(one)
-    others = [cell for cell in one.scores.mean().sort_values(ascending=False).index if cell != best]
+    others = [cell for cell in one.scores.mean().sort_values(ascending=one.score.is_error).index if cell != best]
     rows = [{"n": one.scores[best].count(), "difference": 0.0, "method": ""}]
     rows += [evidence.estimate({cell: 1, best: -1}) for cell in others]
     cells = one.scores[[best, *others]].mean().rename_axis(["features", "model"]).reset_index(name="mean")
     table = with_holm(cells.join(pd.DataFrame(rows, columns=ESTIMATE)))
-    return table.assign(best=table.index == 0, tied=~((table.p_holm < ALPHA) & (table.difference < 0)))
+    worse = (table.p_holm < ALPHA) & (one.score.sign * table.difference < 0)
+    return table.assign(best=table.index == 0, tied=~worse)

@@ -14,7 +14,7 @@ import pandas as pd
 from ..core.errors import warn
 from ..core.run_table import EXPERIMENT
 from .evidence import ESTIMATE, Evidence, Predictions
-from .experiments import Experiment
+from .experiments import Experiment, versions
 
 # %% ../../nbs/stats/07_controls.ipynb #ccf4a376
 GRAPH_CONTROLS = ("rewired", "chain")
@@ -32,7 +32,7 @@ def base_of(one: Experiment, found: Sequence[Experiment]) -> Experiment | None:
     free = ("variant", "graph_hash") if control in GRAPH_CONTROLS else ("variant",)
     shared = [name for name in EXPERIMENT if name not in free]
     alike = (other for other in found if other.runs[shared].iloc[0].equals(one.runs[shared].iloc[0]))
-    bases = [other for other in alike if other is not one and other.variant == variant]
+    bases = [other for other in alike if other is not one and (other.variant, other.metric) == (variant, one.metric)]
     return bases[0] if len(bases) == 1 else None
 
 
@@ -47,10 +47,10 @@ def side_by_side(base: Experiment, variants: Mapping[str, Experiment]) -> Experi
     for tag, variant in variants.items():
         runs = variant.runs
         for column in ("features", "model"):
-            hashes = runs[column].map(base.runs.groupby(column)[f"{column}_hash"].first())
-            changed = hashes.notna() & (hashes != runs[f"{column}_hash"])
+            of_base = runs[column].map(versions(base.runs)[column].groupby(base.runs[column]).first())
+            changed = of_base.notna() & (of_base != versions(runs)[column])
             for name in runs[column][changed].unique():
-                warn(f"{variant.label}: {name!r} has another {column}_hash than its base, so they are not paired.")
+                warn(f"{variant.label}: {name!r} is not paired with its base, whose {column}_hash differs.")
             runs = runs[~changed]
         parts.append(runs.assign(model=[tagged(model, tag) for model in runs.model]))
     return replace(base, runs=pd.concat(parts, ignore_index=True))
@@ -67,5 +67,6 @@ def variant_effects_of(found: Sequence[Experiment], predictions: Predictions | N
                 weights = {(features, tagged(model, one.variant)): 1, (features, model): -1}
                 if set(weights) <= set(both.cells):
                     means, estimate = both.scores[list(weights)].dropna().mean(), evidence.estimate(weights)
-                    rows.append([base.label, one.variant, features, model, *means, *estimate.values()])
-    return pd.DataFrame(rows, columns=["experiment", "variant", "features", "model", "mean", "mean_base", *ESTIMATE])
+                    rows.append([base.label, one.metric, one.variant, features, model, *means, *estimate.values()])
+    columns = ["experiment", "metric", "variant", "features", "model", "mean", "mean_base", *ESTIMATE]
+    return pd.DataFrame(rows, columns=columns)

@@ -16,7 +16,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from ..core.errors import HetnbError, warn
-from ..core.scores import SCORES
+from ..core.scores import SCORES, moments
 from .experiments import Cell, Experiment
 from .significance import ALPHA, TINY, Test, corrected_t, smallest_sign_flip_p, t_test
 
@@ -25,11 +25,11 @@ Predictions: TypeAlias = Mapping[str, tuple[np.ndarray, ...]]  # run key: true a
 REPLICATES = 2000
 
 
-def _draw_nodes(truth: np.ndarray, replicates: int, rng: np.random.Generator) -> np.ndarray:
-    "(nodes, replicates): how often each node is drawn, within its class."
-    order, sizes = np.argsort(truth, kind="stable"), np.bincount(truth)
+def _draw_nodes(strata: np.ndarray, replicates: int, rng: np.random.Generator) -> np.ndarray:
+    "(nodes, replicates): how often each node is drawn, within its stratum."
+    order, sizes = np.argsort(strata, kind="stable"), np.bincount(strata)
     starts = np.cumsum(sizes) - sizes
-    drawn = order[starts[truth] + (rng.random((replicates, len(truth))) * sizes[truth]).astype(np.int64)]
+    drawn = order[starts[strata] + (rng.random((replicates, len(strata))) * sizes[strata]).astype(np.int64)]
     counts = np.bincount((drawn * replicates + np.arange(replicates)[:, None]).ravel(), minlength=drawn.size)
     return counts.reshape(-1, replicates).astype(np.float32)
 
@@ -55,16 +55,36 @@ def _margin_scorer(truth: np.ndarray, margins: np.ndarray, metric: str) -> Calla
     )
 
 # %% ../../nbs/stats/02_evidence.ipynb #3f6b4ebb
+def _value_scorer(truth: np.ndarray, guesses: np.ndarray, metric: str) -> Callable[[np.ndarray], np.ndarray]:
+    parts = np.hstack([moments(truth, guess) for guess in guesses])  # (nodes, runs x 5)
+
+    def scorer(drawn: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", divide="ignore"):  # a draw of equal values has no R²
+            scores = SCORES[metric].function((drawn.T @ parts).reshape(-1, len(guesses), 5))
+        return np.where(np.isfinite(scores), scores, np.nan)
+
+    return scorer
+
+
+def _resampling(truth: np.ndarray, outputs: np.ndarray, metric: str) -> tuple[np.ndarray, Callable]:
+    "The strata within which nodes are drawn, and the function from draws to (replicates, runs) scores."
+    if SCORES[metric].task == "regression":
+        return np.zeros(len(truth), np.int64), _value_scorer(truth.astype(float), outputs, metric)
+    classes = truth.astype(np.int64)
+    if SCORES[metric].two_classes:
+        return classes, _margin_scorer(classes, outputs.astype(float), metric)
+    return classes, _guess_scorer(classes, outputs.astype(np.int64), metric)
+
+
 def bootstrap_scores(
     truth: np.ndarray, cells: Sequence[np.ndarray], metric: str, replicates: int | None = None
 ) -> np.ndarray:
     "(replicates, cells): resampled mean scores, from each cell's guesses or margins, of shape (seeds, test nodes)."
-    rng, truth, ranked = np.random.default_rng(0), truth.astype(np.int64), SCORES[metric].two_classes
-    outputs = np.concatenate(cells).astype(float if ranked else np.int64)
-    scorer = (_margin_scorer if ranked else _guess_scorer)(truth, outputs, metric)
+    rng, outputs, ranked = np.random.default_rng(0), np.concatenate(cells), SCORES[metric].two_classes
+    strata, scorer = _resampling(truth, outputs, metric)
     replicates = replicates or int(np.clip((2e7 if ranked else 5e8) / outputs.size, 200, REPLICATES))
-    step = max(1, 2**21 // max(len(truth), len(outputs) * (truth.max() + 1)))
-    parts = [scorer(_draw_nodes(truth, min(step, replicates - start), rng)) for start in range(0, replicates, step)]
+    step = max(1, 2**21 // max(len(truth), len(outputs) * (strata.max() + 1)))
+    parts = [scorer(_draw_nodes(strata, min(step, replicates - start), rng)) for start in range(0, replicates, step)]
     by_cell = np.split(np.concatenate(parts), np.cumsum([len(cell) for cell in cells])[:-1], axis=1)
     redrawn = (np.take_along_axis(seeds, rng.integers(seeds.shape[1], size=seeds.shape), axis=1) for seeds in by_cell)
     return np.column_stack([seeds.mean(axis=1) for seeds in redrawn])
@@ -96,6 +116,11 @@ def _record(n: int, test: Test, method: str) -> dict[str, Any]:
     return dict(zip(ESTIMATE, [n, *map(float, test), method], strict=True))
 
 # %% ../../nbs/stats/02_evidence.ipynb #e2b57ed0
+def _within(estimate: dict[str, Any], reach: float) -> dict[str, Any]:
+    "`estimate`, with no interval that passes ± `reach`."
+    return estimate | {name: float(np.clip(estimate[name], -reach, reach)) for name in ("low", "high", "detectable")}
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
     "An experiment, with what it takes to put intervals on its differences."
@@ -122,8 +147,11 @@ class Evidence:
         draws = () if self.replicates is None else self._combine(self.replicates, weights)
         differences = self.differences(weights)
         if len(draws) and len(differences):
-            return _record(1, t_test(differences[0], np.std(draws, ddof=1), len(draws) - 1, alpha), BOOTSTRAP)
-        return self.over_splits(differences, alpha)
+            found = _record(1, t_test(differences[0], np.std(draws, ddof=1), len(draws) - 1, alpha), BOOTSTRAP)
+        else:
+            found = self.over_splits(differences, alpha)
+        heavier_side = (sum(map(abs, weights.values())) + abs(sum(weights.values()))) / 2
+        return _within(found, heavier_side * np.ptp(self.experiment.score.bounds))
 
     def over_splits(self, differences: np.ndarray, alpha: float = ALPHA) -> dict[str, Any]:
         "The `ESTIMATE` of the mean of one difference per split."

@@ -18,7 +18,7 @@ BASELINES = ("fasttext", "bert_static", "fasttext_corpus", "tfidf", "native")
 
 def gains_of(evidence: Evidence, baseline: str | None = None) -> pd.DataFrame:
     "Each model's gain from the `baseline` encoder to its best contextual one."
-    one, rows = evidence.experiment, []
+    one, sign, rows = evidence.experiment, evidence.experiment.score.sign, []
     static = (name for kind in BASELINES for name in one.features if family(name) == kind)
     baseline = baseline or next(static, one.features[0])
     others = [name for name in one.features if name != baseline]
@@ -27,7 +27,7 @@ def gains_of(evidence: Evidence, baseline: str | None = None) -> pd.DataFrame:
         candidates = [name for name in contextual if {(name, model), (baseline, model)} <= set(one.cells)]
         k = len(candidates)
         estimates = {
-            name: evidence.estimate({(name, model): 1, (baseline, model): -1}, ALPHA / k) for name in candidates
+            name: evidence.estimate({(name, model): sign, (baseline, model): -sign}, ALPHA / k) for name in candidates
         }
         if paired := {name: estimate["difference"] for name, estimate in estimates.items() if estimate["n"]}:
             best = max(paired, key=paired.__getitem__)
@@ -41,5 +41,5 @@ def spreads_of(one: Experiment) -> pd.DataFrame:
     means = one.means.loc[one.graph_models].dropna()  # only models that every encoder has
     spread = {"mean": means.mean(), "range": means.max() - means.min(), "std": means.std()}
     table = pd.DataFrame({"models": len(means), **spread})
-    table = table.dropna().sort_values("mean").rename_axis("features").reset_index()
+    table = table.dropna().sort_values("mean", ascending=not one.score.is_error).rename_axis("features").reset_index()
     return table.assign(shrinks_steadily=table["range"].is_monotonic_decreasing)

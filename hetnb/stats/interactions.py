@@ -66,18 +66,20 @@ def interactions_of(evidence: Evidence) -> pd.DataFrame:
     scores = _cube(one.scores, one.features, one.models)
     kept = complete_block(~np.isnan(scores))
     scores = scores[np.ix_(*kept)]
+    unit = scores.mean() if one.score.is_error and scores.any() else 1  # so that no test depends on the label's unit
+    scores = scores / unit
     features, models, splits = ([names[index] for index in its] for names, its in zip(levels, kept, strict=True))
     left_out = [name for names, its in zip(levels, kept, strict=True) for name in np.delete(names, its)]
     free = {"features": len(features) - 1, "model": len(models) - 1}
     free["interaction"] = free["features"] * free["model"]
     parts = effects(scores)
-    draws = {} if evidence.replicates is None else effects(_cube(evidence.replicates, features, models))
+    draws = {} if evidence.replicates is None else effects(_cube(evidence.replicates, features, models) / unit)
     rows = []
     for name, share in variance_shares(scores).items():
         row = {"effect": name, "share": share, "n": len(splits), "method": UNTESTED, "left_out": ", ".join(left_out)}
         if free.get(name):
             row |= _test(evidence, parts[name], draws.get(name), free[name])
-            row["range"] = np.nan if name == "interaction" else np.ptp(parts[name].mean(axis=-1))
+            row["range"] = np.nan if name == "interaction" else unit * np.ptp(parts[name].mean(axis=-1))
         if free.get(name, len(splits) - 1):
             rows.append(row)
     columns = ["effect", "share", "range", "n", *FTest._fields, "p_plain", "method", "left_out"]

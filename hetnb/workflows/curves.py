@@ -13,12 +13,13 @@ from matplotlib.lines import Line2D
 
 from ..grid.store import Store
 from ..report.style import new_figure, series_style, styled
+from ..report.units import factor, score_axis
 
 # %% ../../nbs/workflows/02_curves.ipynb #3563d515
 def learning_curves(runs: pd.DataFrame) -> Figure:
     "A panel per model and a colour per encoder, for a table from `run_grid`. Rows from a `runs.csv` have no curve."
     finals, store = runs[runs.stage == "final"], Store(runs.attrs["results"])
-    models = list(dict.fromkeys(finals.model))
+    models, metric = list(dict.fromkeys(finals.model)), finals.metric.iloc[0]
     colours = {name: series_style(index)["color"] for index, name in enumerate(dict.fromkeys(finals.features))}
     columns = min(4, len(models))
     rows = -(-len(models) // columns)
@@ -31,10 +32,10 @@ def learning_curves(runs: pd.DataFrame) -> Figure:
             axis.set(title=model, xlabel="epoch")
             for run in finals[finals.model == model].itertuples():
                 if (arrays := store.arrays(run.key)) is not None:
-                    curve, colour = 100 * arrays["val_score"], colours[run.features]
+                    curve, colour = factor(metric) * arrays["val_score"], colours[run.features]
                     dot = {"marker": "o", "markersize": 4, "markevery": [run.best_epoch - 1]}
                     axis.plot(np.arange(1, len(curve) + 1), curve, color=colour, alpha=0.6, linewidth=1, **dot)
-        figure.supylabel(f"validation {finals.metric.iloc[0]} (%)", fontsize="medium")
+        figure.supylabel(score_axis(metric, "validation"), fontsize="medium")
         lines = [Line2D([], [], color=colour) for colour in colours.values()]
         figure.legend(lines, list(colours), loc="outside upper center", ncols=min(4, len(colours)))
     return figure
