@@ -73,6 +73,7 @@ def test_newer_arrays_are_refused_by_name_and_left_alone(files, read):
 GRIDS = Path(__file__).parent / "data" / "format_1_grids"
 
 
+@pytest.mark.filterwarnings("ignore:.*has too few nodes of class")
 @pytest.mark.parametrize("options", json.loads((GRIDS / "grids.json").read_text()))
 def test_a_grid_over_stored_runs_trains_nothing_again(files, options, monkeypatch):
     monkeypatch.chdir(shutil.copytree(GRIDS, files / "grids"))

@@ -17,6 +17,7 @@ from typing import Any
 from ..core.errors import HetnbError
 from ..core.graph import Graph
 from ..core.text import open_bytes, open_text
+from .gexf import read_gexf
 
 # %% ../../nbs/data/15_graph_files.ipynb #1e87719c
 _SIGNATURES = {
@@ -113,12 +114,7 @@ def _read_network(path: Path, kind: str, encoding: str | None, label_is_class: b
             raise ValueError(f"it holds {len(networks)} graphs in GraphML's namespace, where hetnb takes one")
         return networks[0]
     if kind == "GEXF":
-        network = nx.read_gexf(_xml(path, encoding))
-        uses = Counter(str(label) for _, label in network.nodes(data="label"))
-        for key, row in network.nodes(data=True):
-            if row.get("label") is None or (row["label"] == key and uses[key] == 1):
-                row.pop("label", None)
-        return network
+        return read_gexf(_xml(path, encoding))
     network = nx.parse_gml(_strict_gml(_text(path, encoding)), label=None)
     names = {key: str(row["label"]) for key, row in network.nodes(data=True) if "label" in row}
     if label_is_class or len(set(names.values())) < len(network):
