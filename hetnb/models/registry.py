@@ -8,6 +8,7 @@ __all__ = ['find_model', 'configure', 'list_models', 'build_model']
 # %% ../../nbs/models/11_registry.ipynb #ce3c436b
 import inspect
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +24,7 @@ from .settings import Settings
 from .spec import MODELS, Count, ModelSpec, Positive, Rate
 
 # %% ../../nbs/models/11_registry.ipynb #998d44ab
-from . import linear, propagation, smoothing, trees  # noqa: F401
+from . import linear, nearest, propagation, smoothing, trees  # noqa: F401
 
 # %% ../../nbs/models/11_registry.ipynb #940bd7d2
 _SHARED = {"layers": Count, "hidden": Count, "heads": Count, "lr": Positive, "dropout": Rate, "weight_decay": Rate}
@@ -50,6 +51,9 @@ def _value(spec: ModelSpec, name: str, value: Any) -> Any:
     try:
         return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:
+        if isinstance(value, str) and value.lower() == "none":
+            with suppress(ValidationError):
+                return TypeAdapter(kind).validate_python(None)
         raise HetnbError(f"{spec.name}'s {name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
 
 
@@ -95,7 +99,8 @@ def list_models() -> pd.DataFrame:
     "The table behind `hetnb models`."
     rows = []
     for spec in MODELS.values():
-        options = [*(f"{name}={option.default}" for name, option in spec.options.items()), *spec.shared]
+        own = [name if its.default == "" else f"{name}={its.default}" for name, its in spec.options.items()]
+        options = [*own, *spec.shared]
         space = "; ".join(f"{name} {'|'.join(map(str, values))}" for name, values in spec.search_space.items())
         rows.append((spec.name, spec.summary, spec.source, spec.uses_graph, ", ".join(options), space))
     return pd.DataFrame(rows, columns=["model", "summary", "source", "uses_graph", "options", "search_space"])
