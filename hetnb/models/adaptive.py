@@ -57,15 +57,17 @@ register(
 
 # %% ../../nbs/models/26_adaptive.ipynb #c617ad90
 class ChannelMixing(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, relu: bool = True) -> None:
         super().__init__()
+        self.relu = relu
         self.weight = nn.Parameter(torch.cat([glorot(inputs, outputs).data for _ in range(3)], dim=1))
         self.scores, self.mixing = glorot(3, outputs), glorot(3, 3)
 
     def forward(self, x: Input, adjacency: Adjacency) -> Tensor:
         both, own = linear(x, self.weight).tensor_split([2 * self.scores.shape[1]], dim=1)
         (low, smooth), high = adjacency.aggregate("mean_loops", both).chunk(2, dim=1), both.chunk(2, dim=1)[1]
-        channels = [low.relu(), (top(high, len(low)) - smooth).relu(), top(own, len(low)).relu()]
+        channels = [low, top(high, len(low)) - smooth, top(own, len(low))]
+        channels = [h.relu() for h in channels] if self.relu else channels
         scores = torch.cat([linear(h, a[:, None]) for h, a in zip(channels, self.scores, strict=True)], dim=1)
         weights = 3 * (linear(scores.sigmoid(), self.mixing) / 3).softmax(dim=1)  # (nodes, 3)
         return (weights[:, :1] * channels[0]).addcmul(weights[:, 1:2], channels[1]).addcmul(weights[:, 2:], channels[2])
@@ -77,7 +79,7 @@ class ACMGCN(Network):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.rate, self.first = config.dropout, ChannelMixing(config.in_channels, config.hidden)
-        self.last = ChannelMixing(config.hidden, config.out_channels)
+        self.last = ChannelMixing(config.hidden, config.out_channels, relu=config.out_channels > 1)
 
     def later_layers(self, x: Input, first: Tensor | None, adjacency: Adjacency, rows: Tensor | None) -> Tensor:
         h = self.first(drop_input(x, self.rate, self.training), adjacency)

@@ -19,6 +19,8 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..core.errors import HetnbError
+from ..core.graph import Graph
+from .channels import merged_channels
 from .sparse import Sparse
 
 # %% ../../nbs/models/03_adjacency.ipynb #9dec51ac
@@ -26,9 +28,9 @@ def _inverse(values: np.ndarray) -> np.ndarray:
     return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
 
 
-def _scaled(adjacency: sp.csr_array, symmetric: bool) -> sp.csr_array:
+def _scaled(adjacency: sp.csr_array, symmetric: bool, floor: int = 0) -> sp.csr_array:
     degrees = np.diff(adjacency.indptr)
-    scale = _inverse(np.sqrt(degrees) if symmetric else degrees).astype(np.float32)
+    scale = _inverse(np.sqrt(degrees.clip(min=floor)) if symmetric else degrees).astype(np.float32)
     values = np.repeat(scale, degrees) * (scale[adjacency.indices] if symmetric else np.float32(1))
     return sp.csr_array((values, adjacency.indices, adjacency.indptr), shape=adjacency.shape)
 
@@ -62,13 +64,21 @@ def _rings(adjacency: sp.csr_array, start: sp.csr_array, hops: int) -> list[sp.c
     return rings[1:]
 
 
-_MATRICES: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
-    "symmetric": lambda a: _scaled(a, symmetric=True),
-    "symmetric_loops": lambda a: _scaled(a + _identity(a.shape[0]), symmetric=True),
-    "mean": lambda a: _scaled(a, symmetric=False),
-    "mean_loops": lambda a: _scaled(a + _identity(a.shape[0]), symmetric=False),
-    "sum": lambda a: a,
-    "mean_reversed": lambda a: _scaled(a.T.tocsr(), symmetric=False),
+def _reversed(adjacency: Adjacency) -> sp.csr_array:
+    if adjacency.graph is None or not adjacency.graph.timeline:
+        return adjacency.matrix.T.tocsr()
+    outgoing: Any = merged_channels(adjacency.graph, adjacency.directed)[-1]
+    return outgoing.matrix
+
+
+_MATRICES: dict[str, Callable[[Adjacency], sp.csr_array]] = {
+    "symmetric": lambda a: _scaled(a.matrix, symmetric=True, floor=a.floor),
+    "symmetric_loops": lambda a: _scaled(a.matrix + _identity(a.matrix.shape[0]), symmetric=True),
+    "mean": lambda a: _scaled(a.matrix, symmetric=False),
+    "mean_loops": lambda a: _scaled(a.matrix + _identity(a.matrix.shape[0]), symmetric=False),
+    "mean_reversed": lambda a: _scaled(_reversed(a), symmetric=False),
+    "sum": lambda a: a.matrix,
+    "sum_reversed": _reversed,
 }
 
 # %% ../../nbs/models/03_adjacency.ipynb #01d0b201
@@ -76,13 +86,26 @@ class Adjacency:
     "Stands in for `edge_index` in our models, and remembers what they derive from it."
 
     narrows = False  # a hop gives fewer rows than it takes
+    floor = 0  # the least that a degree counts as
+    graph: Graph | None = None  # if it was made from one
+    directed = True
 
     def __init__(self, edge_index: Any, nodes: int, device: torch.device | str = "cpu") -> None:
         self.matrix = edge_index if sp.issparse(edge_index) else _incoming(edge_index, nodes)  # A, boolean
         self.device = device
         self._matrices: dict[str, Sparse] = {}
         self._hops: list[Sparse] = []
+        self.cache: dict[Any, Any] = {}  # what a model computed once from the graph
         self.derived = WeakTensorKeyDictionary()  # what a model computed once from constant features, by features
+
+    @classmethod
+    def from_graph(cls, graph: Graph, directed: bool, device: torch.device | str = "cpu") -> Adjacency:
+        nodes = graph.num_nodes
+        source, target = (graph.edge_index(directed) if graph.timeline else graph.arcs.T).astype(np.int32)
+        matrix = sp.csr_array((np.ones(len(source), bool), (target, source)), shape=(nodes, nodes))
+        made = cls(matrix if directed or graph.timeline else matrix + matrix.T, nodes, device)
+        made.graph, made.directed, made.floor = graph, directed, int(graph.timeline is not None)
+        return made
 
     @classmethod
     def of(cls, edge_index: Tensor | Adjacency, x: Tensor | Sparse) -> Adjacency:
@@ -90,7 +113,7 @@ class Adjacency:
 
     def __getitem__(self, name: str) -> Sparse:
         if name not in self._matrices:
-            self._matrices[name] = Sparse.from_scipy(_MATRICES[name](self.matrix), self.device)
+            self._matrices[name] = Sparse.from_scipy(_MATRICES[name](self), self.device)
         return self._matrices[name]
 
     @property
@@ -101,7 +124,7 @@ class Adjacency:
     def with_ego(self, name: str) -> Sparse:
         "The matrix that gives `P @ a + b` from the rows a[0], b[0], a[1], b[1], ..., where P is `self[name]`."
         if (key := f"{name} with ego") not in self._matrices:
-            self._matrices[key] = Sparse.from_scipy(_beside_ego(_MATRICES[name](self.matrix)), self.device)
+            self._matrices[key] = Sparse.from_scipy(_beside_ego(_MATRICES[name](self)), self.device)
         return self._matrices[key]
 
     def hop(self, name: str, h: Tensor) -> tuple[Sparse, Tensor]:
@@ -126,7 +149,7 @@ class Adjacency:
     def hops(self, count: int) -> list[Sparse]:
         if len(self._hops) < count:
             rings = _rings(self.matrix, _identity(self.matrix.shape[0]), count)
-            self._hops = [Sparse.from_scipy(_scaled(ring, symmetric=True), self.device) for ring in rings]
+            self._hops = [Sparse.from_scipy(_scaled(ring, True, self.floor), self.device) for ring in rings]
         return self._hops[:count]
 
     def estimate_pairs(self, hops: int) -> int:

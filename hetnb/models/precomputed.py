@@ -112,6 +112,7 @@ register(
     "An MLP on the node's features and its row of the adjacency matrix",
     "Lim et al. 2021",
     serves_new_nodes=False,
+    follows_time=False,
     batches="",
     space={"layers": (1, 2, 3, 4), "lr": (0.002, 0.01, 0.05), "dropout": (0.0, 0.5), "hidden": (32, 64, 128, 256)},
     first_trial={"layers": 2, "hidden": 64, "lr": 0.01, "dropout": 0.5, "weight_decay": 1e-3},

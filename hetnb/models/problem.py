@@ -92,13 +92,19 @@ class Problem:
 
     @cached_property
     def adjacency(self) -> Adjacency:
-        nodes, (source, target) = self.graph.num_nodes, self.graph.arcs.T.astype(np.int32)
-        matrix = sp.csr_array((np.ones(len(source), bool), (target, source)), shape=(nodes, nodes))
-        return Adjacency(matrix if self.directed else matrix + matrix.T, nodes, self.device)
+        return Adjacency.from_graph(self.graph, self.directed, self.device)
 
     @cached_property
     def sparse(self) -> bool:
         return is_mostly_zero(self.features)
+
+    def in_float32(self) -> "Problem":
+        "The same in full precision. The adjacency is shared."
+        if self.precision == "float32":
+            return self
+        exact = replace(self, precision="float32")
+        exact.adjacency = self.adjacency
+        return exact
 
     def rows(self, nodes: np.ndarray | slice, dtype: torch.dtype | None = None, sparse: bool = False) -> Input:
         "Some nodes' features, on the device. The rest stay on the host."

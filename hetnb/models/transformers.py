@@ -147,6 +147,7 @@ register(
     "Gated attention along the edges, then over all nodes",
     "Deng et al. 2024",
     batches="",
+    follows_time=False,
     shared=_SHARED,
     defaults={"lr": 0.005},
     space={"lr": _RATES, "layers": (2, 3, 5, 7, 10), "global_layers": (1, 2, 3)},

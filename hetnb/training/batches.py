@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.errors import HetnbError
@@ -39,8 +38,12 @@ class Reach(NamedTuple):
 
 def path_like(problem: Problem, cuts: Any = (), nodes: int = PATH) -> Problem:
     "A path and one node apart, with random features as wide as `problem`'s. The edges after nodes `cuts` are missing."
-    steps, classes = np.setdiff1d(np.arange(nodes - 2), cuts), problem.graph.class_names
-    graph = make_graph(np.column_stack([steps, steps + 1]), np.zeros(nodes, int), class_names=classes)
+    steps, classes, task = (
+        np.setdiff1d(np.arange(nodes - 2), cuts),
+        problem.graph.class_names,
+        problem.graph.target.task,
+    )
+    graph = make_graph(np.column_stack([steps, steps + 1]), np.zeros(nodes, int), class_names=classes, task=task)
     x = np.random.default_rng(0).standard_normal((nodes, problem.features.shape[1]), dtype=np.float32)
     return Problem(graph, x, precision=problem.precision, device=problem.device)
 
@@ -125,10 +128,8 @@ class BatchTrainer(Trainer):
             return call_own(self.model, problem, sample.nodes, sample.edge_index)[: len(batch)].float()
         if self.spec.batches == "rows":
             return self.model(problem.rows(batch), Rows(problem, batch)).float()
-        x, part = (
-            problem.rows(sample.nodes, sparse=problem.sparse),
-            Sampled(sample, self.sampler.degrees, problem.device),
-        )
+        x = problem.rows(sample.nodes, sparse=problem.sparse)
+        part = Sampled(sample, self.sampler.degrees, problem.device, problem.adjacency.floor)
         rows = torch.arange(len(batch), device=problem.device)
         return self.model.later_layers(x, self.model.first_layer(x, part), part, rows).float()
 
@@ -138,7 +139,7 @@ class BatchTrainer(Trainer):
         for batch in np.array_split(order, count):
             self.optimiser.zero_grad()
             logits = self.sampled_logits(self.stages[0].rows[batch])
-            (loss := F.cross_entropy(logits, self.train_labels[batch], self.class_weight)).backward()
+            (loss := self.target.network_loss(logits, self.train_labels[batch], self.class_weight)).backward()
             self.optimiser.step()
             losses.append(loss.detach())
         return torch.stack(losses).mean()
@@ -176,5 +177,5 @@ def batch_memory(spec: ModelSpec, problem: Problem, settings: Settings, reach: R
     return {
         "batches": batch + int(row * sizes[-1]) + BYTES_PER_ENTRY * arcs,
         "chunks": chunk,
-        "nodes' states": nodes * (kept + 8 * problem.graph.num_classes) * (problem.device.type == "cpu"),
+        "nodes' states": nodes * (kept + 8 * problem.graph.target.width) * (problem.device.type == "cpu"),
     }

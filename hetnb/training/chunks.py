@@ -36,7 +36,7 @@ class _Kept(Exception):
 
 class _Chunk(Adjacency):
     def __init__(self, problem: Problem) -> None:
-        self.matrix, self.device = problem.adjacency.matrix, problem.device
+        self.matrix, self.floor, self.device = problem.adjacency.matrix, problem.adjacency.floor, problem.device
         self.degrees, self.states = np.diff(self.matrix.indptr), list[Tensor]()
         self.rows, self.passes, self.taken = np.zeros(0, int), 0, 0
 
@@ -47,7 +47,7 @@ class _Chunk(Adjacency):
             self.states[-1][self.rows] = h.cpu()
             raise _Kept
         arcs, self.taken = self.matrix[self.rows], self.taken + 1
-        part = block(name, arcs.indptr, arcs.indices, self.rows, self.degrees)
+        part = block(name, arcs.indptr, arcs.indices, self.rows, self.degrees, self.floor)
         sources = self.states[self.taken - 1].index_select(0, torch.from_numpy(part.indices))  # one for each arc
         part = sp.csr_array((part.data, np.arange(part.nnz), part.indptr), shape=(len(self.rows), part.nnz))
         return Sparse.from_scipy(part, self.device), sources.to(self.device)
@@ -70,7 +70,8 @@ def _powers(problem: Problem, hops: int) -> list[Tensor]:
         degrees, x = np.diff(matrix.indptr), dense(problem.features)
         x = x if problem.scaling is None else ((x - problem.scaling[0]) * problem.scaling[1]).astype(np.float32)
         for name in ("symmetric", "symmetric_loops"):
-            whole, power = block(name, matrix.indptr, matrix.indices, np.arange(len(degrees)), degrees), x
+            rows, power = np.arange(len(degrees)), x
+            whole = block(name, matrix.indptr, matrix.indices, rows, degrees, problem.adjacency.floor)
             for _ in range(hops):
                 power = whole @ power
                 found.append(torch.from_numpy(power).to(problem.dtype))

@@ -8,17 +8,17 @@ __all__ = ['Sample', 'Sampler', 'weighted', 'block', 'Sampled']
 # %% ../../nbs/training/08_sampling.ipynb #b9b495f8
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from ..models.adjacency import Adjacency
+from ..models.kernels import compiled
 from ..models.sparse import Sparse
 
 # %% ../../nbs/training/08_sampling.ipynb #8c01e12b
-@numba.njit(cache=__name__ != "__main__")
+@compiled
 def _expand(starts: Any, columns: Any, frontier: Any, counts: Any, place: Any, known: int, rng: Any) -> tuple[Any, Any]:
     "The numbers of `counts` neighbours of each node in `frontier`, and the nodes that are new."
     drawn, new = np.empty(counts.sum(), np.int64), np.empty(counts.sum(), np.int64)
@@ -72,20 +72,24 @@ class Sampler:
         return Sample(met, sizes, np.concatenate(counts).cumsum(), np.concatenate(columns))
 
 # %% ../../nbs/training/08_sampling.ipynb #eae4be17
-def weighted(name: str, starts: np.ndarray, columns: np.ndarray, own: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+def weighted(
+    name: str, starts: np.ndarray, columns: np.ndarray, own: np.ndarray, theirs: np.ndarray, floor: int
+) -> np.ndarray:
     "The values of these entries, given the whole graph's degrees of the rows (`own`) and of the columns."
     counts, loops = np.diff(starts), name.endswith("_loops")
     scale = own / np.maximum(counts, 1) / np.maximum(own + loops, 1) ** (0.5 if "symmetric" in name else 1)
     values = np.repeat(scale.astype(np.float32), counts)
     if "symmetric" in name:
         degrees = theirs[columns].astype(np.float32) + loops
-        values *= (degrees > 0) / np.sqrt(np.maximum(degrees, 1))
+        values *= (degrees + floor > 0) / np.sqrt(np.maximum(degrees, 1))
     return values
 
 
-def block(name: str, starts: np.ndarray, columns: np.ndarray, rows: np.ndarray, degrees: np.ndarray) -> sp.csr_array:
+def block(
+    name: str, starts: np.ndarray, columns: np.ndarray, rows: np.ndarray, degrees: np.ndarray, floor: int = 0
+) -> sp.csr_array:
     "Some `rows` of the matrix `name`, from their entries. Rows, columns and `degrees` have one numbering."
-    values = weighted(name, starts, columns, degrees[rows], degrees)
+    values = weighted(name, starts, columns, degrees[rows], degrees, floor)
     if name.endswith("_loops"):
         values = np.insert(values, starts[:-1], 1 / (degrees[rows] + 1))
         columns, starts = np.insert(columns, starts[:-1], rows), starts + np.arange(len(starts))
@@ -97,12 +101,13 @@ class Sampled(Adjacency):
 
     narrows = True
 
-    def __init__(self, sample: Sample, degrees: np.ndarray, device: torch.device) -> None:
+    def __init__(self, sample: Sample, degrees: np.ndarray, device: torch.device, floor: int = 0) -> None:
         self.sample, self.degrees, self.device = sample, degrees[sample.nodes], device
-        self.sizes = list(sample.sizes)
+        self.sizes, self.floor = list(sample.sizes), floor
 
     def hop(self, name: str, h: Tensor) -> tuple[Sparse, Tensor]:
         width, height = self.sizes.pop(), self.sizes[-1]
         starts = self.sample.starts[: height + 1]
-        matrix = block(name, starts, self.sample.columns[: starts[-1]], np.arange(height), self.degrees[:width])
+        columns = self.sample.columns[: starts[-1]]
+        matrix = block(name, starts, columns, np.arange(height), self.degrees[:width], self.floor)
         return Sparse.from_scipy(matrix, self.device), h

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from ..core.calibration import Cut, shifted
 from ..core.errors import HetnbError
@@ -20,12 +21,13 @@ from ..models.registry import find_model
 from ..models.settings import Settings
 from ..models.spec import ModelSpec
 from .gradient import GradientDescent
+from .hardware import total_memory
 from .loop import DivergedError
 
 # %% ../../nbs/training/06_train.ipynb #0de3311a
 class Trained(NamedTuple):
     fitted: Fitted
-    logits: np.ndarray  # (nodes, classes), whose largest is the guess
+    logits: np.ndarray  # (nodes, width): for classes the largest is the guess, and a quantity is in its own unit
     validation: dict[str, float]  # every score
     seconds: float
     outputs: tuple[np.ndarray, np.ndarray]  # as `outputs` gives them, before any threshold
@@ -65,8 +67,15 @@ def train(
     return Trained(fitted, shifted(logits, cut), validation, seconds, (logits, val_logits), cut)
 
 # %% ../../nbs/training/06_train.ipynb #19c750e7
-def check_memory(spec: ModelSpec, problem: Problem, settings: Settings, available: int) -> None:
-    "Refuse a run whose estimate exceeds `available` bytes, or which cannot be inductive or in batches."
+def check_memory(
+    spec: ModelSpec, problem: Problem, settings: Settings, available: int, on_host: int | None = None
+) -> None:
+    """Refuse a run that would not fit, or which cannot be inductive, in time or in batches.
+
+    It may take `available` bytes of the problem's device. Beside a GPU it may take `on_host`, by default all there is.
+    """
+    if spec.learner and problem.device.type != "cpu":
+        available = total_memory(torch.device("cpu")) if on_host is None else on_host
     if problem.graph.splits.inductive and not spec.serves_new_nodes:
         raise HetnbError(f"{spec.label} has weights for each node, so it cannot train on an inductive split.")
     if problem.graph.timeline and not spec.follows_time:
