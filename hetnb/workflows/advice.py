@@ -9,8 +9,8 @@ __all__ = ['more_labels', 'advice']
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..core.scores import SCORES, Score
 from ..data.explained import explaining_columns
+from ..report.units import amount, shown
 from ..study.probes import direction_of
 from .judging import Judgement
 
@@ -22,19 +22,15 @@ def more_labels(gain: Mapping[str, Any], margin: float, labels: int) -> int:
     return max(10, int(float(f"{more:.2g}")))
 
 # %% ../../nbs/workflows/07_advice.ipynb #ff719cc7
-def _amount(score: Score, value: float) -> str:
-    return f"{score.shown(value)} {f'of {score.title}' if score.is_error else 'points'}"
-
-
-def _between(score: Score, gain: Mapping[str, Any]) -> str:
-    return f"between {score.shown(gain['low'])} and {_amount(score, gain['high'])}"
+def _between(metric: str, gain: Mapping[str, Any]) -> str:
+    return f"between {shown(gain['low'], metric)} and {amount(gain['high'], metric)}"
 
 
 def _listed(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
-def _to_settle(judged: Judgement, score: Score) -> Iterator[str]:
+def _to_settle(judged: Judgement) -> Iterator[str]:
     "For an `unclear`. The `reasons` about the data give their own remedies."
     gains, labels = judged.gains, int(judged.work.inputs.graph.labelled.sum())
     if not any(entry.uses_graph for entry in judged.work.searches[0].entries):
@@ -48,7 +44,7 @@ def _to_settle(judged: Judgement, score: Score) -> Iterator[str]:
     elif not judged.reasons:
         if gains["no_graph"]["answer"] == "unclear":
             doubt = gains["no_graph"]
-            cause = f"The gain lies {_between(score, doubt)}, so it may be nothing, and it may be enough to matter."
+            cause = f"The gain lies {_between(judged.referee.metric, doubt)}, so it may be nothing, and it may be enough to matter."
         elif gains["no_graph"]["answer"] == "no":
             doubt = gains["alone"]
             cause = (
@@ -76,12 +72,13 @@ def _tried(judged: Judgement) -> str:
     )
 
 
-def _about_direction(judged: Judgement, score: Score) -> Iterator[str]:
+def _about_direction(judged: Judgement) -> Iterator[str]:
+    metric = judged.referee.metric
     if gain := judged.direction:
         yield {
-            "yes": f"The direction of the arcs matters: keeping it gains {_amount(score, gain['gain'])}.",
+            "yes": f"The direction of the arcs matters: keeping it gains {amount(gain['gain'], metric)}.",
             "no": "The direction of the arcs was tried, and does not matter.",
-            "unclear": f"The direction of the arcs was not shown to matter: keeping it gains {_between(score, gain)}.",
+            "unclear": f"The direction of the arcs was not shown to matter: keeping it gains {_between(metric, gain)}.",
         }[gain["answer"]]
     elif judged.answer != "yes" and not any(run.settings.directed for run in judged.work.finished()):
         way = direction_of(judged.work.inputs.graph)
@@ -104,9 +101,8 @@ def _about_relations(judged: Judgement) -> Iterator[str]:
 
 def advice(judged: Judgement) -> list[str]:
     "The sentences of `verdict.json`, the most useful first."
-    score = SCORES[judged.referee.metric]
-    sentences = list(_to_settle(judged, score)) if judged.answer == "unclear" else []
+    sentences = list(_to_settle(judged)) if judged.answer == "unclear" else []
     sentences += [_tried(judged)] if judged.answer == "no" else []
     for name in explaining_columns(judged.work.inputs.graph)[:1]:
         sentences.append(f"The column {name!r} explains the edges. Both sides had it, so only a gain beyond it counts.")
-    return [*sentences, *_about_direction(judged, score), *_about_relations(judged)]
+    return [*sentences, *_about_direction(judged), *_about_relations(judged)]

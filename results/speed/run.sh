@@ -21,6 +21,8 @@ declare -A commands=(
     [large_study]="scale study"
     [large_growth]="scale growth"
     [large_pubmed]="scale pubmed"
+    [keys_study]="keys study"
+    [keys_growth]="keys growth"
 )
 machine=$(python -c 'import torch, hetnb.core.cpu as cpu
 print(f"{cpu.cpu_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}")')
