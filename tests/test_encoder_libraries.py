@@ -13,7 +13,7 @@ from tokenizers import normalizers, pre_tokenizers
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.graph import make_graph
 from hetnb.embeddings import registry
-from hetnb.embeddings.custom import custom_features
+from hetnb.embeddings.custom import apply_custom, fit_custom
 from hetnb.embeddings.encode import encode, feature_label, recipe
 from hetnb.embeddings.fitted import fit_encoder, load_encoder
 from hetnb.embeddings.sources import model_source
@@ -138,4 +138,4 @@ def test_custom_leaves_cuda_alone_on_a_cpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     for name in "get_rng_state", "set_rng_state", "manual_seed_all", "_lazy_init":
         monkeypatch.setattr(torch.cuda, name, lambda *_, name=name, **__: touched.append(name))
-    assert custom_features(WORDS, "cpu").shape == (3, 256) and touched == []
+    assert apply_custom(WORDS, fit_custom(WORDS, "cpu"), "cpu").shape == (3, 256) and touched == []

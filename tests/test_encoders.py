@@ -15,10 +15,10 @@ from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.graph import make_graph
 from hetnb.embeddings import transformer
 from hetnb.embeddings.batches import batches, windows
-from hetnb.embeddings.custom import custom_features
+from hetnb.embeddings.custom import apply_custom, fit_custom
 from hetnb.embeddings.encode import encode, recipe
 from hetnb.embeddings.sources import BERT, MINILM, ROBERTA, model_source
-from hetnb.embeddings.static import corpus_features
+from hetnb.embeddings.static import apply_corpus, fit_corpus
 
 loaded = cache(transformer.load_transformer)
 
@@ -182,13 +182,13 @@ def test_an_empty_document_gets_a_finite_row_and_a_warning(features):
     assert len(x) == 3 and np.isfinite(x).all() and not np.allclose(x[0], x[2])
 
 
-@pytest.mark.parametrize("train", [custom_features, corpus_features])
-def test_trained_encoders_repeat_and_leave_the_random_state_alone(train):
+@pytest.mark.parametrize(("fit", "apply"), [(fit_custom, apply_custom), (fit_corpus, apply_corpus)])
+def test_trained_encoders_repeat_and_leave_the_random_state_alone(fit, apply):
     graph, state = word_graph(*SENTENCES), torch.get_rng_state()
-    first = train(graph)
+    first = apply(graph, fit(graph))
     assert (torch.get_rng_state() == state).all()
     torch.rand(1)
-    assert (train(graph) == first).all() and len(np.unique(first, axis=0)) == graph.num_nodes
+    assert (apply(graph, fit(graph)) == first).all() and len(np.unique(first, axis=0)) == graph.num_nodes
 
 
 def test_tfidf_of_words_shares_their_letters():

@@ -12,9 +12,11 @@ import pytest
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import NewerFormatError
 from hetnb.core.graph import dense, make_graph
+from hetnb.core.relation import Keys
 from hetnb.embeddings import registry
-from hetnb.embeddings.encode import encode
+from hetnb.embeddings.encode import default_features, encode, recipe
 from hetnb.embeddings.fitted import fit_encoder, load_encoder
+from hetnb.embeddings.sources import content_hash
 
 
 def shop(seed=0):
@@ -201,3 +203,50 @@ def test_columns_and_tfidf_need_no_torch(tmp_path):
     )
     said = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True)
     assert said.strip() == f"{encode(graph, 'table+native+tfidf').shape[1]} set()"
+
+
+def test_an_encoder_runs_on_the_device_of_each_call(tmp_path, monkeypatch):
+    devices = []
+
+    def embed(graph, source, device, prompt):
+        devices.append(device)
+        return np.arange(2.0 * graph.num_nodes).reshape(-1, 2)
+
+    monkeypatch.setenv("HETNB_CACHE", str(tmp_path))
+    monkeypatch.setattr(registry, "sentence_features", embed)
+    monkeypatch.setattr(registry, "pooling_warning", lambda _: "")
+    encoder = fit_encoder(SHOP, "table+minilm@pca=1", device="cuda:1")
+    encoder.transform(shop(1), "cpu")
+    encoder.raw(shop(2), "cuda:2")
+    encode(shop(3), "minilm", "cuda:3")
+    assert devices == ["cuda:1", "cpu", "cuda:2", "cuda:3"]
+
+
+def test_raw_features_keep_every_level_of_a_rich_category():
+    postcodes = pd.DataFrame({"postcode": pd.Categorical(np.arange(3000).astype(str))})
+    graph = make_graph([], np.arange(3000) / 7, columns=postcodes, task="regression")
+    raw = fit_encoder(graph, "table").raw(graph)
+    assert raw.categorical.tolist() == [True] and sorted(raw.x[:, 0]) == list(range(3000))
+
+
+def test_without_columns_the_default_features_see_no_relation_and_a_plugin_may():
+    def with_directors(*keys):
+        relation = Keys("director", np.column_stack([range(4), keys]), np.array(["a", "b"], object))
+        return make_graph([], [0.5, 1, 2, 3], task="regression", relations=[relation])
+
+    def constant(graph):
+        return np.ones((graph.num_nodes, 1))
+
+    graph, renamed = with_directors(0, 0, 1, 1), with_directors(1, 1, 0, 0)
+    assert default_features(graph) == ["none"] and (fit_encoder(graph, "none", [0, 1]).raw(graph).x == 1).all()
+    assert recipe(graph, "none") == recipe(renamed, "none") and recipe(graph, constant) != recipe(renamed, constant)
+
+
+def test_a_file_managers_files_leave_a_folders_hash_alone(tmp_path):
+    (tmp_path / "weights.txt").write_text("1")
+    before = content_hash(tmp_path)
+    for name in ("desktop.ini", "Thumbs.db", ".DS_Store"):
+        (tmp_path / name).write_text("x")
+    assert content_hash(tmp_path) == before
+    (tmp_path / "other.txt").write_text("2")
+    assert content_hash(tmp_path) != before

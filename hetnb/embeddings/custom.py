@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PADDING', 'MASK', 'UNKNOWN', 'FIRST_WORD', 'WIDTH', 'POSITIONS', 'VOCABULARY', 'MaskedLanguageModel',
-           'train_language_model', 'fit_custom', 'apply_custom', 'custom_features']
+           'train_language_model', 'fit_custom', 'apply_custom']
 
 # %% ../../nbs/embeddings/06_custom.ipynb #3d029f82
 from collections import Counter
@@ -101,8 +101,3 @@ def apply_custom(graph: Graph, state: dict[str, Any], device: str | None = None)
     del model.guess
     model.load_state_dict({name: torch.tensor(state[name]) for name in model.state_dict()})
     return mean_states(model.to(choose_device(device)).eval(), _windows(graph, state["vocabulary"]), graph.num_nodes)
-
-
-def custom_features(graph: Graph, device: str | None = None) -> np.ndarray:
-    "(nodes, 256), trained on the text of all nodes."
-    return apply_custom(graph, fit_custom(graph, device), device)

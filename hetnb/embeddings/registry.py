@@ -35,8 +35,8 @@ from hetnb.embeddings.sources import (
     hub_source,
     model_source,
 )
-from .static import corpus_features, fasttext_features, fit_corpus, fit_tfidf, is_model, tfidf_features
-from .table import fit_table, table_features
+from .static import fasttext_features, fit_corpus, fit_tfidf, is_model, tfidf_features
+from .table import fit_table
 from .texts import has_marks, node_texts
 from .transformer import check_layer, contextual_features, load_tokenizer, loses_spaces, static_features
 
@@ -65,9 +65,11 @@ class Encoder:
 
     method: str  # a key of REVISIONS
     inputs: dict[str, Any]  # JSON that identifies what it reads; no paths
-    compute: Callable[[Any], Any]  # to a matrix, from a device or, for a control, from the matrix before
+    # From the graph, or the matrix before, and a device: the state, which is all that it needs for another graph.
+    fit: Callable[[Any, str | None], dict[str, Any]] = lambda *_: {}
+    # From a device to its matrix, where that needs no state, or is quicker than to fit and then transform.
+    direct: Callable[[str | None], Any] | None = None
     check: Callable[[], None] = lambda: None  # validation that may need the model's files
-    fit: Callable[[str | None], dict[str, Any]] = lambda _: {}  # from a device, all that it needs for another graph
     warning: Callable[[], str] = str  # what to say on each use, if anything
     function: Callable[[Graph], Any] | None = None  # the user's own
 
@@ -84,14 +86,14 @@ def _native(graph: Graph) -> Encoder:
         remedy = remedy if graph.columns is None else "`table`"
         raise HetnbError(f"{graph.name} came with no features, so it has no `native`. Give {remedy} as features.")
     state = {"names": native_names(graph), "width": graph.features.shape[1]}
-    encoder = Encoder("values", {"values": graph.features_hash}, lambda _: graph.features, fit=lambda _: state)
+    encoder = Encoder("values", {"values": graph.features_hash}, lambda *_: state, lambda _: graph.features)
     return replace(encoder, warning=partial(scale_warning, graph))
 
 
 def _table(graph: Graph) -> Encoder:
     table_of(graph)  # refuses a graph that has none
     inputs = {"columns": graph.columns_hash or graph.features_hash}
-    return Encoder("table", inputs, lambda _: table_features(graph, fit_table(graph)), fit=lambda _: fit_table(graph))
+    return Encoder("table", inputs, lambda *_: fit_table(graph))
 
 
 def _npy(graph: Graph, path: Path) -> Encoder:
@@ -102,7 +104,7 @@ def _npy(graph: Graph, path: Path) -> Encoder:
     except (ValueError, EOFError) as error:
         raise HetnbError(f"{path} is not a whole .npy file of numbers ({error}). Save it with numpy.save.") from error
     x = as_matrix(stored, graph.num_nodes, f"The features in {path}")
-    return Encoder("values", {"values": matrix_hash(x)}, lambda _: x, fit=lambda _: {"x": x})
+    return Encoder("values", {"values": matrix_hash(x)}, lambda *_: {"x": x}, lambda _: x)
 
 # %% ../../nbs/embeddings/09_registry.ipynb #51d84b0f
 def _of_words(graph: Graph, lowered: bool = True) -> dict[str, Any]:
@@ -113,12 +115,11 @@ def _of_words(graph: Graph, lowered: bool = True) -> dict[str, Any]:
 
 
 def _tfidf(graph: Graph) -> Encoder:
-    return Encoder("tfidf", _of_words(graph), lambda _: tfidf_features(graph), fit=lambda _: fit_tfidf(graph))
+    return Encoder("tfidf", _of_words(graph), lambda *_: fit_tfidf(graph), lambda _: tfidf_features(graph))
 
 
 def _corpus(graph: Graph) -> Encoder:
-    inputs = _of_words(graph)
-    return Encoder("fasttext_corpus", inputs, lambda _: corpus_features(graph), fit=lambda _: fit_corpus(graph))
+    return Encoder("fasttext_corpus", _of_words(graph), lambda *_: fit_corpus(graph))
 
 
 def _custom(graph: Graph) -> Encoder:
@@ -128,16 +129,11 @@ def _custom(graph: Graph) -> Encoder:
         state = fit_custom(graph, device)
         return state | {"vocabulary": pack_json(state["vocabulary"])}
 
-    def fit(device: str | None) -> dict[str, Any]:
+    def fit(_: Graph, device: str | None) -> dict[str, Any]:
         state = cached_arrays(cache_dir("encoders", f"{digest(encoder.recipe)}.npz"), partial(train, device))
         return state | {"vocabulary": unpack_json(state["vocabulary"])}
 
-    def compute(device: str | None) -> np.ndarray:
-        from hetnb.embeddings.custom import apply_custom
-
-        return apply_custom(graph, fit(device), device)
-
-    encoder = Encoder("custom", _of_words(graph), compute, fit=fit)
+    encoder = Encoder("custom", _of_words(graph), fit)
     return encoder
 
 # %% ../../nbs/embeddings/09_registry.ipynb #72dfeea3
@@ -149,7 +145,8 @@ def _transformer(graph: Graph, source: Source, layer: int | None = None, context
     if are_words and has_trait(source, "loses_spaces", lambda _: loses_spaces(load_tokenizer(source))):
         inputs["spaces"] = True
     compute = partial(contextual_features, graph, source, layer=layer, alone=alone)
-    return Encoder("transformer", inputs, compute, lambda: None if layer is None else check_layer(source, layer))
+    encoder = Encoder("transformer", inputs, direct=compute)
+    return encoder if layer is None else replace(encoder, check=partial(check_layer, source, layer))
 
 
 def _sentence(graph: Graph, source: Source, prompt: str | None = None) -> Encoder:
@@ -157,11 +154,11 @@ def _sentence(graph: Graph, source: Source, prompt: str | None = None) -> Encode
     if has_trait(source, "half_precision", is_half_precision):
         inputs["dtype"] = "float32"
     compute = partial(sentence_features, graph, source, prompt=prompt)
-    return Encoder("sentence", inputs, compute, warning=partial(pooling_warning, source))
+    return Encoder("sentence", inputs, direct=compute, warning=partial(pooling_warning, source))
 
 
 def _input_embeddings(graph: Graph, source: Source) -> Encoder:
-    return Encoder("input_embeddings", {}, lambda _: static_features(graph, source))
+    return Encoder("input_embeddings", {}, direct=lambda _: static_features(graph, source))
 
 
 _FASTTEXT = "facebook/fasttext-en-vectors"
@@ -175,9 +172,10 @@ def _fasttext(graph: Graph, source: Source) -> Encoder:
         return fasttext_features(graph, path)
 
     if not source.local or is_model(Path(source.location)):
-        return Encoder("fasttext", {}, compute)
+        return Encoder("fasttext", {}, direct=compute)
     spaced = graph.sentence_ids is not None and any(" " in word for word in node_texts(graph))
-    return Encoder("fasttext", _of_words(graph, lowered=False) | ({"spaces": True} if spaced else {}), compute)
+    inputs = _of_words(graph, lowered=False) | ({"spaces": True} if spaced else {})
+    return Encoder("fasttext", inputs, direct=compute)
 
 # %% ../../nbs/embeddings/09_registry.ipynb #4faf4aba
 _FROZEN: dict[str, Callable[..., Encoder]] = {
@@ -192,7 +190,7 @@ def frozen_encoder(graph: Graph, method: str, state: dict[str, Any]) -> Encoder:
     "A pretrained encoder for `graph`. `state` holds the `source` of its weights and its `options`."
     (source := Source(**state["source"])).check()
     encoder = _FROZEN[method](graph, source, **state["options"])
-    return replace(encoder, inputs={"text": graph.text_hash} | source.identity | encoder.inputs, fit=lambda _: state)
+    return replace(encoder, inputs={"text": graph.text_hash} | source.identity | encoder.inputs, fit=lambda *_: state)
 
 
 def _fasttext_source(name: str) -> Source:
@@ -230,9 +228,10 @@ def _plugin(graph: Graph, function: Any, name: str) -> Encoder:
             graph.features_hash,
             graph.node_ids,
             *([graph.columns_hash] if graph.columns is not None else []),
+            *([graph.relations_hash] if graph.relations else []),
         ),
     }
-    return Encoder("plugin", inputs, compute)
+    return Encoder("plugin", inputs, direct=compute)
 
 # %% ../../nbs/embeddings/09_registry.ipynb #c85725d6
 ALIASES = {"bert": f"hf:{BERT}", "roberta": f"hf:{ROBERTA}", "minilm": f"st:{MINILM}", "mpnet": f"st:{MPNET}"}
@@ -240,7 +239,7 @@ _PREFIXES = {"hf": "transformer", "st": "sentence", "fasttext": "fasttext"}
 _NAMED: dict[str, Callable[[Graph], Encoder]] = {
     "table": _table,
     "native": _native,
-    "none": lambda graph: Encoder("none", {"nodes": graph.num_nodes}, lambda _: np.ones((graph.num_nodes, 1))),
+    "none": lambda graph: Encoder("none", {"nodes": graph.num_nodes}),
 }
 _LEARNED = {"tfidf": _tfidf, "fasttext_corpus": _corpus, "custom": _custom}
 _PRETRAINED = {"fasttext": ("fasttext", ""), "bert_static": ("input_embeddings", BERT)}

@@ -24,12 +24,18 @@ def _file_hash(path: Path, *stamp: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def _is_visible(name: str) -> bool:
+    "Hidden files, and those that a file manager or an archiver leaves in any folder, are no part of its content."
+    parts = name.lower().split("/")
+    return not any(part.startswith(".") or part in ("desktop.ini", "thumbs.db", "__macosx") for part in parts)
+
+
 def content_hash(path: Path) -> str:
     "Identifies a file, or a folder's visible files, by content."
     try:
         if path.is_dir():
             names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
-            return digest({name: content_hash(path / name) for name in names if "/." not in f"/{name}"})
+            return digest({name: content_hash(path / name) for name in names if _is_visible(name)})
         status = path.stat()
         return _file_hash(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     except OSError as error:

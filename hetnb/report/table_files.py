@@ -98,7 +98,10 @@ def to_markdown(table: pd.DataFrame) -> str:
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    "CSV in which no cell is a formula. Numbers keep six significant digits, and missing values are empty."
+    "CSV in which no cell is a formula. Numbers keep six digits and all whole ones, and missing values are empty."
+
+    def number(value: float) -> str:
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
 
     def cell(value: Any) -> Any:
         if not isinstance(value, str) or re.fullmatch(r"[-+][\d.]+", value):
@@ -106,7 +109,7 @@ def to_csv(table: pd.DataFrame) -> str:
         return spreadsheet_text(value)
 
     table = _flat(table).apply(lambda column: column.map(cell) if column.dtype.kind == "O" else column)
-    write = partial(table.rename(columns=cell).to_csv, index=False, float_format="%.6g", lineterminator="\n")
+    write = partial(table.rename(columns=cell).to_csv, index=False, float_format=number, lineterminator="\n")
     return write(quoting=csv.QUOTE_ALL) if "\r" in (text := write()) else text  # csv leaves a lone CR unquoted
 
 
