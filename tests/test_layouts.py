@@ -94,9 +94,10 @@ def test_options_overrule_the_guesses(read):
 
 
 def test_an_edge_tables_other_columns_are_listed(read, tmp_path, capsys):
-    read(edges="source,target,weight\n0,1,0.5\n")
+    read(edges="source,target,weight,batch\n0,1,0.5,a\n1,2,2,a\n")
     assert main(["info", str(tmp_path)]) == 0
-    assert ["edges", "weight", "left", "out"] in [line.split()[:4] for line in capsys.readouterr().out.splitlines()]
+    rows = [line.split()[:4] for line in capsys.readouterr().out.splitlines()]
+    assert ["edges", "weight", "weight", "numeric"] in rows and ["edges", "batch", "left", "out"] in rows
 
 
 @pytest.mark.parametrize(("cell", "cause"), [("", "blank or NaN"), ("NaN", "blank or NaN"), ("1e99", "too large")])

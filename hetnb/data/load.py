@@ -10,11 +10,17 @@ import os
 import re
 import warnings
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..core.errors import HetnbError, HetnbWarning, unknown_name, warn
 from ..core.graph import Graph
+from ..core.splits import draw_splits
+from ..core.target import Classes, Quantity
 from ..core.text import open_text
 from .catalog import CATALOG, catalog_name, load_named
 from .graph_files import file_graph, graph_file_kind, networkx_graph
@@ -45,7 +51,8 @@ def is_prose(head: str) -> bool:
 def _file_kind(path: Path, encoding: str | None) -> str:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if path.is_dir():
-        return "tables"
+        is_in_parts = suffix in _TABLES and not any(path.glob("[nN]ode*"))
+        return "a table" if is_in_parts else "tables"
     if suffix == ".npz":
         return "an .npz file"
     if suffix in _PICKLES:
@@ -53,7 +60,7 @@ def _file_kind(path: Path, encoding: str | None) -> str:
     if graph_file_kind(path):
         return "a graph file"
     if suffix in _TABLES:
-        raise HetnbError(f"{path} is one table, and a graph needs two. Give their folder, or --nodes and --edges.")
+        return "a table"
     with warnings.catch_warnings(action="ignore", category=HetnbWarning), open_text(path, encoding) as file:
         head = file.read(2**14)
     if re.search(r"^\s*Id:\s*\d+\s+ASIN:", head, re.MULTILINE | re.IGNORECASE):
@@ -68,29 +75,54 @@ def _file_kind(path: Path, encoding: str | None) -> str:
     return "a text"
 
 # %% ../../nbs/data/09_load.ipynb #0beb14ee
-_COLUMNS = {"id", "text", "label", "source", "target", "split", "columns", "categorical", "time", "unlabelled", "like"}
-_COLUMNS |= {"task"}
+_EDGE_COLUMNS = {"weight", "edge_type", "edge_columns"}
+_COLUMNS = {"id", "text", "label", "source", "target", "split", "columns", "categorical", "unlabelled", "link", "links"}
+_COLUMNS |= _EDGE_COLUMNS | {"task", "like", "time", "edge_time", "wait", "label_delay", "periods"}
 _OPTIONS = {
     "tables": _COLUMNS | {"nodes", "edges", "encoding"},
+    "a table": _COLUMNS | {"edges", "encoding"},
     "a graph file": _COLUMNS | {"encoding"},
     "a networkx graph": _COLUMNS,
-    "an .npz file": {"task"},
-    "a PyG Data": {"task"},
+    "an .npz file": {"task", "like"},
+    "a PyG Data": _EDGE_COLUMNS | {"task", "like"},
     "a text": {"parser", "encoding"},
     "CoNLL-U": {"encoding"},
     "SNAP metadata": {"core", "encoding"},
 }
 
 
+def _as_task(graph: Graph, task: str | None) -> Graph:
+    "A graph that is already built, for `task`. Classes that are named by numbers can be a quantity."
+    if task in (None, graph.target.task):
+        return graph
+    if task == Classes.task:
+        raise HetnbError(f"The label of {graph.name} is a quantity. For classes, load its tables again with that task.")
+    from hetnb.data.node_columns import check_varies
+
+    try:
+        values = np.array([*graph.class_names, "nan"], dtype=np.float64)[graph.labels]
+    except ValueError as error:
+        names = ", ".join(graph.class_names[:3])
+        raise HetnbError(f"The classes of {graph.name} ({names}) are not numbers, so no quantity.") from error
+    check_varies(values, f"The label of {graph.name}")
+    drawn = graph.splits.scheme == "stratified"
+    splits = draw_splits(Quantity().strata(values)) if drawn else graph.splits
+    return replace(graph, labels=values, class_names=(), splits=splits)
+
+
 def _read(kind: str, data: Any, options: dict[str, Any]) -> Graph:
-    options = {key: value for key, value in options.items() if key != "like" or key in _OPTIONS.get(kind, ())}
-    if unused := options.keys() - _OPTIONS.get(kind, set()):
+    if "task" not in _OPTIONS.get(kind, ()) and options.keys() & {"task", "like"}:
+        rest = {key: value for key, value in options.items() if key not in ("task", "like")}
+        return _as_task(_read(kind, data, rest), options.get("task"))
+    if kind != "a name" and (unused := options.keys() - _OPTIONS.get(kind, set())):
         raise HetnbError(f"The option {min(unused)!r} does not apply to {kind}. Leave it out.")
     match kind:
-        case "tables":
+        case "a name":
+            return load_named(data, **options)
+        case "tables" | "a table":
             from hetnb.data.tables import table_graph
 
-            return table_graph(data, **options)
+            return table_graph(data, **options) if kind == "tables" else table_graph(nodes=data, **options)
         case "a text":
             from hetnb.data.word_graph import text_graph
 
@@ -109,13 +141,15 @@ def _read(kind: str, data: Any, options: dict[str, Any]) -> Graph:
             return networkx_graph(data, **options)
         case "a Graph":
             return data
+    like = options.pop("like", None)
+    options |= {"task": like.task, "later": True} if like else {}
     graph = read_npz(data, **options) if kind == "an .npz file" else from_pyg(data, **options)
     if kind == "a PyG Data" or graph.provenance.get("source") == data.name:  # not a file that hetnb wrote
         warn_dropped(graph, "The Data" if kind == "a PyG Data" else str(data))
     return graph
 
 # %% ../../nbs/data/09_load.ipynb #fc639a85
-TASKS = ("classification", "regression")
+TASKS = (Classes.task, Quantity.task)
 
 
 def _object_kind(data: Any) -> str:
@@ -123,6 +157,8 @@ def _object_kind(data: Any) -> str:
         return "a networkx graph"
     if isinstance(data, Graph):
         return "a Graph"
+    if any(base.__name__ == "DataFrame" and base.__module__.startswith("pandas") for base in type(data).__mro__):
+        return "a table"
     if any(base.__module__.startswith("torch_geometric") for base in type(data).__mro__):
         return "a PyG Data"
     raise HetnbError(
@@ -131,8 +167,8 @@ def _object_kind(data: Any) -> str:
 
 
 def read_graph(data: Any, options: dict[str, Any]) -> Graph:
-    "`load`, which here may also be given `like`, the column roles of a graph that a model was trained on."
-    options = {key: value for key, value in options.items() if value is not None}
+    "`load`, which here may also be given `like`, the `Schema` of a graph that a model was trained on."
+    options = {key: value for key, value in options.items() if value is not None and (key != "periods" or value)}
     if options.get("task", TASKS[0]) not in TASKS:
         raise unknown_name("task", options["task"], TASKS)
     if data is None:
@@ -148,7 +184,7 @@ def read_graph(data: Any, options: dict[str, Any]) -> Graph:
     if isinstance(data, str) and catalog_name(data) in CATALOG:
         if os.path.exists(path):
             warn(f"{data} is taken as the catalogue's name. For the file or folder here, write ./{data}.")
-        return load_named(data, **{key: value for key, value in options.items() if key != "like"})
+        return _read("a name", data, options)
     if data and os.path.exists(path):
         return _read(_file_kind(path, options.get("encoding")), path, options)
     if isinstance(data, str) and not re.search(r"[./\\]", data):
@@ -175,16 +211,30 @@ def load(
     unlabelled: str | None = None,
     encoding: str | None = None,
     task: str | None = None,
+    weight: str | None = None,
+    edge_type: str | None = None,
+    edge_time: str | None = None,
+    edge_columns: str | None = None,
+    link: str | Sequence[str] | None = None,
+    links: Mapping[str, Any] | str | Path | None = None,
+    wait: str | float | None = None,
+    label_delay: str | float | None = None,
+    periods: bool | None = None,
 ) -> Graph:
     """The graph that `data` names or holds.
 
     Args:
-        data: A name from `hetnb datasets`, a file, a folder of two tables, a `Graph`, or a PyG or networkx graph.
+        data: A name from `hetnb datasets`, a file, a folder of tables, one table, a `Graph`, or a PyG or networkx graph.
         nodes, edges: In place of `data`, the two tables: paths or DataFrames.
-        id, label, time: The node table's column of ids, of classes, and of times for a split in time order.
+        id, label, time: The node table's column of ids, of labels, and of times for a split in time order.
         text, split, columns, categorical: Its columns of text, of train/val/test, of features (by default the rest)
             and of codes that look like numbers. Each is a comma list, a pattern such as `x_*`, or `none`.
-        source, target: The edge table's columns.
+        source, target, weight, edge_type, edge_time: The edge table's columns of ends, weights, kinds and dates.
+        edge_columns: Its other columns that are features; by default all that are usable.
+        link: One or more columns by whose values rows are related. `a+b` pools two, and `tags:|` splits cells.
+        links: Tables of a node's id and a key that it has: a dict of paths or DataFrames by name, or their folder.
+        wait, label_delay: How long after its time a node is scored, and its label known, such as `30d`.
+        periods: With `time`, show each of the three periods whole, as GraphLand does.
         unlabelled: The labels that mean none, as a comma list.
         task: `regression` if the label is a quantity, or `classification`. By default its values decide.
         encoding: That of the files, such as `cp1250`.
@@ -192,6 +242,7 @@ def load(
 
     Example:
         >>> graph = hetnb.load("customers/", time="joined", categorical="zip,plan")
+        >>> films = hetnb.load("films.csv", label="genre", link=["director", "actor_1+actor_2", "keywords:|"])
     """
     options = dict(locals())
     return read_graph(options.pop("data"), options)
