@@ -186,3 +186,16 @@ def test_holm_is_statsmodels():
     p = np.r_[np.random.default_rng(0).random(20) ** 4, 0.01, 0.01]
     adjusted = holm(np.r_[np.nan, p])
     assert np.isnan(adjusted[0]) and np.allclose(adjusted[1:], multipletests(p, method="holm")[1])
+
+
+def test_two_splits_give_no_interval_past_the_scores_range():
+    runs = simulate_runs({"a": {"gcn": 0.5, "mlp": 0.5}}, splits=2).assign(macro_f1=[0.9, 0.1, 0.2, 0.7])
+    estimate = Evidence(*experiments(runs)).estimate({("a", "gcn"): 1, ("a", "mlp"): -1})
+    assert (estimate["low"], estimate["high"], estimate["detectable"]) == (-1, 1, 1)
+
+
+def test_directions_and_revisions_of_a_model_are_cells_of_their_own():
+    runs = simulate_runs({"a": {"sage": 0.5}}, splits=2).assign(directed=False)
+    assert only(experiments(pd.concat([runs, runs.assign(directed=True)]))).models == ["sage", "sage [directed]"]
+    with pytest.warns(HetnbWarning, match="revision"):
+        assert only(experiments(pd.concat([runs, runs.assign(revision=1)]))).models == ["sage", "sage [revision 1]"]

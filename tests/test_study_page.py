@@ -1,0 +1,230 @@
+"""The printed verdict and the study's page, from verdicts that are made up, so that nothing trains."""
+
+import html
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hetnb.core.calibration import reliability
+from hetnb.core.graph import make_graph
+from hetnb.core.splits import Splits
+from hetnb.core.timeline import Timeline
+from hetnb.report import prediction_figures, study_figures
+from hetnb.report.findings import about_verdict, say
+from hetnb.stats.experiments import experiments, simulate_runs
+from hetnb.workflows.study_page import write_study_page
+from hetnb.workflows.winner_section import winner_sections
+
+pytestmark = pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning", "error::RuntimeWarning", "error::FutureWarning")
+NODES = 300
+
+
+def gain(value, answer="yes", width=0.02):
+    return {"gain": value, "low": value - width, "high": value + width, "answer": answer, "n": 4, "detectable": width}
+
+
+def verdict(**changes):
+    return {
+        "task": "classification",
+        "label": "<b>churn",
+        "metric": "accuracy",
+        "graph_helps": "yes",
+        "reasons": [],
+        "advice": [],
+        "margin": 0.01,
+        "margin_in_unit": 0.01,
+        "best": {"features": "table", "model": "sage"},
+        "members": [{"features": "table", "model": "sage", "weight": 1.0}],
+        "score": {"mean": 0.77, "std": 0.01, "splits": 4},
+        "score_without_graph": 0.7,
+        "score_with_graph": 0.77,
+        "majority": {"accuracy": 0.5},
+        "against": {"no_graph": gain(0.07), "rewired": gain(0.123)},
+        "relations": {},
+        "tied": [],
+        "effects": {"model": {}},
+        "splits": 4,
+        "seeds": 1,
+        "split_scheme": "folds",
+        "time": None,
+        "predictor": None,
+        "search": {"stopped": "finished", "tried": [{"model": "sage", "trials": 1}], "skipped": []},
+        **{name: [] for name in ("one_class", "importance", "audit", "edge_of_range")},
+    } | changes
+
+
+def words(**changes):
+    return "\n".join(about_verdict(verdict(**changes)))
+
+
+def test_the_headline_names_the_label_and_both_scores_and_advice_follows_the_reasons():
+    assert about_verdict(verdict())[0] == (
+        "Predicting '<b>churn', the test accuracy is 70.0 without the graph and 77.0 with it. "
+        "The graph helps. Use sage with table."
+    )
+    said = about_verdict(verdict(graph_helps="unclear", reasons=["A leak."], advice=["Drop it.", "Then rerun."]))
+    assert said[0].endswith("with it. A leak. So whether the graph helps is unclear.")
+    assert said[1:3] == ["Drop it.", "Then rerun."] and "Use sage" not in " ".join(said)
+
+
+def test_a_no_gives_its_margin_in_the_scores_unit():
+    no = {"graph_helps": "no", "against": {"no_graph": gain(-0.01, "no", 0.005), "rewired": gain(0.123)}}
+    assert "under the 1-point margin" in words(**no) and "Check passed" not in words(**no)
+    said = words(**no, metric="mae", task="regression", margin_in_unit=41.5)
+    assert "under the margin of 41.5 in MAE" in said and "raises the MAE by 0.01" in said and "point" not in said
+
+
+def test_a_failed_run_and_a_missing_side_are_put_in_words():
+    said = words(graph_helps="unclear", reasons=["It lacks a side."], against={}, score_with_graph=None, failed=["Oh."])
+    assert said.startswith("This study predicts '<b>churn'. It lacks a side.") and "1 run failed. Oh." in said
+
+
+@pytest.mark.parametrize(
+    ("control", "answer", "overall", "expected"),
+    [
+        ("rewired", "yes", "yes", "Check passed"),
+        ("rewired", "unclear", "yes", "that number may be all"),
+        ("rewired", "no", "unclear", "vetoes a yes"),
+        ("chain", "unclear", "unclear", "vetoes a yes"),
+    ],
+)
+def test_a_control_is_a_check_and_has_no_figure(control, answer, overall, expected):
+    result = verdict(graph_helps=overall, against={"no_graph": gain(0.07), control: gain(0.123, answer)})
+    said = " ".join(about_verdict(result))
+    assert expected in said and "12.3" not in said
+    assert "+12.3" not in [text.get_text() for axes in study_figures.gain_figure(result).axes for text in axes.texts]
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        (
+            {"director": ("yes", "yes"), "actors": ("yes", "no")},
+            "'director' helps; 'actors' helps alone, but adds nothing beyond the others.",
+        ),
+        ({"a": ("no", "yes"), "b": ("yes", "yes"), "c": ("no", "no")}, "'a' and 'b' help; 'c' adds nothing."),
+        ({"a": ("unclear", "unclear"), "b": ("no", "unclear")}, "for 'a' and 'b' the test nodes cannot tell."),
+    ],
+)
+def test_each_relation_gets_its_answer(answers, expected):
+    relations = {name: {"alone": gain(0, a), "needed": gain(0, b)} for name, (a, b) in answers.items()}
+    assert f"Of the relations: {expected}" in words(relations=relations)
+
+
+def test_one_rule_says_what_is_tied():
+    cheap = {"features": "table", "model": "gcn", "seconds": 0.001, "best_seconds": 12.3, "difference": -0.004}
+    assert "cheapest" not in words(cheapest=cheap)
+    tied = [cheap | {"detectable": 0.01}]
+    assert "gcn with table: under 0.01 s to train against 12 s" in words(cheapest=cheap, tied=tied)
+    (one,) = experiments(simulate_runs({"table": {"sage": 0.77, "gcn": 0.76, "mlp": 0.7}}, noise=0.001))
+    bars = study_figures.models_figure(one, verdict(tied=tied)).axes[0].containers
+    assert [bar[0].get_markerfacecolor() == "white" for bar in bars] == [False, False, True]
+
+
+def test_a_split_in_time_gives_its_rule():
+    time = {"column": "joined", "edge_time": "date", "wait": "30d", "label_delay": "60d"}
+    said = words(split_scheme="time", inductive=True, time=time)
+    assert all(part in said for part in ("by 'joined'", "30d after its own time", "from its 'date'", "once 60d"))
+    said = words(split_scheme="time", time=time | {"edge_time": None, "wait": "0", "label_delay": None})
+    assert "at its own time" in said and "once both of its nodes do" in said and "has passed" not in said
+    assert "three periods" in words(split_scheme="time")
+
+
+def test_a_refitted_model_keeps_the_measured_score():
+    saved = {"note": "", "refit": True}
+    assert "refitted on all labels" in words(predictor=saved) and "before the refit" in words(predictor=saved)
+    assert "as it was measured. No time." in words(predictor=saved | {"refit": False, "refit_note": "No time."})
+
+
+def page_of(folder, graph, result, predictions, hits, means, monkeypatch):
+    "The page's text, and the names of its figures."
+    monkeypatch.setattr("hetnb.report.page.write_figure", lambda _, stem: [folder / "picture.png"])
+    (folder / "picture.png").write_bytes(b"")
+    runs = simulate_runs({"table": means}, splits=4, noise=means["mlp"] / 100, metric=result["metric"])
+    runs = pd.concat([runs, runs[runs.model == "sage"].assign(variant="control=rewired", graph_hash="other")])
+    runs.attrs["results"] = str(folder / "runs")
+    predictions = predictions.assign(part="test", labelled_neighbours=np.repeat([0, 4], [100, NODES - 100]))
+    hits = pd.DataFrame(hits).assign(node=range(NODES))
+    page = write_study_page(folder, graph, graph.features, runs, experiments(runs)[0], result, predictions, hits)
+    page = page.read_text()
+    assert "<b>" not in page
+    text = html.unescape(re.sub(r"<style>.*?</style>|<.*?>", " ", page, flags=re.S))
+    assert not re.search(r"\b(nan|inf|None)\b|\{", text)
+    return text, re.findall('<img alt="(.*?)"', page)
+
+
+def random_graph(labels, **options):
+    rng = np.random.default_rng(0)
+    return make_graph(rng.integers(NODES, size=(600, 2)), labels, features=rng.normal(size=(NODES, 2)), **options)
+
+
+def test_the_page_of_a_quantity_is_in_its_unit(tmp_path, monkeypatch):
+    price = np.linspace(1000, 9000, NODES)
+    error = np.repeat([700.0, -200.0], [100, NODES - 100])
+    saved = {"note": "", "coverage": {"level": 0.9, "covered": 0.884, "size": 1500.0, "guaranteed": False}}
+    relations = {name: {"alone": gain(200, width=50), "needed": gain(90, width=50)} for name in ("street", "agent")}
+    result = verdict(task="regression", metric="mae", predictor=saved, relations=relations, margin_in_unit=20)
+    result |= {"score": {"mean": 366.7, "std": 9.0, "splits": 4}, "score_with_graph": 366.7, "score_without_graph": 900}
+    result |= {"against": {"no_graph": gain(533.3, width=50)}, "majority": {"mae": 2006.0}, "split_scheme": "time"}
+    result["time"] = {"column": "sold", "edge_time": None, "wait": None, "label_delay": None, "dated": True}
+    periods = Splits(*(np.arange(NODES)[None] // 100 == part for part in range(3)))
+    graph = random_graph(price, task="regression", splits=periods, timeline=Timeline(86400.0 * np.arange(NODES)))
+    predictions = pd.DataFrame({"label": price, "prediction": price + error})
+    hits = {"ours": np.abs(error), "theirs": 900.0}
+    text, figures = page_of(tmp_path, graph, result, predictions, hits, {"sage": 366.0, "mlp": 900.0}, monkeypatch)
+
+    assert "the test MAE is 900 without the graph and 366.7 with it" in text and "lowers the MAE by 533.3" in text
+    assert "Their MAE is 700, against 200 for the other 200" in text and "always guessing the median is 2,006" in text
+    assert "for 88.4% of the test nodes, and are 1,500 wide" in text and "no guarantee" in text
+    assert "Training has 100 labelled nodes, from 1970-01-01 to 1970-04-10" in text
+    assert "correlation of neighbours' values" in text and "points" not in text and "Confusion" not in text
+    assert figures[:2] == ["What the graph adds", "What each relation adds"]
+    assert {"Predicted against true values", "The errors"} < set(figures)
+
+
+def fraud_predictions():
+    "Fraud is a fifth of the nodes. It is ranked first, but for the first 100 nodes, where the ranking is reversed."
+    fraud = np.arange(NODES) % 5 == 0
+    risk = np.where(fraud != (np.arange(NODES) < 100), 0.9, 0.1) - 0.05 * (np.arange(NODES) < 100)
+    names = np.array(["card fraud", "fine"])
+    columns = {"label": names[1 - fraud], "class": names[1 - (risk > 0.5)], "p_card fraud": risk, "p_fine": 1 - risk}
+    return pd.DataFrame(columns), reliability(1 - fraud, np.column_stack([risk, 1 - risk]))
+
+
+def test_the_page_of_classes_says_what_to_expect_in_use(tmp_path, monkeypatch):
+    predictions, (error, bins) = fraud_predictions()
+    calibration = {"kept": False, "error_before": error, "error_after": error, "before": bins, "after": bins}
+    coverage = {"level": 0.9, "covered": 0.912, "size": 1.4, "guaranteed": True, "by_class": {"a": 0.93, "b": 0.88}}
+    saved = {"note": "", "refit": True, "calibration": calibration, "coverage": coverage}
+    hits = {"ours": predictions.label == predictions["class"], "theirs": False}
+    result, graph = verdict(metric="roc_auc", predictor=saved), random_graph(predictions.label)
+    text, figures = page_of(tmp_path, graph, result, predictions, hits, {"sage": 0.77, "mlp": 0.7}, monkeypatch)
+
+    assert "100 test nodes had no labelled neighbour" in text and "Their ROC AUC is 0.0, against 100.0" in text
+    assert "Of the 10 test nodes likeliest to be 'card fraud', 10 are" in text and "--class 'card fraud'" in text
+    assert "should not be taken at face value" in text and "left uncalibrated" in text
+    assert "for 91.2% of the test nodes" in text and "'b', at 88%" in text and "no guarantee" not in text
+    assert {"Confusion matrix", "A list to review"} < set(figures)
+    for other_rule in ("Variants and controls", "Cells against the best", "Models by graphs"):
+        assert other_rule not in text
+    assert (tmp_path / "tables/against_best.csv").exists() and (tmp_path / "leaderboard.tex").exists()
+
+
+def test_a_few_test_nodes_and_no_saved_model_leave_out_what_they_cannot_show():
+    predictions = fraud_predictions()[0][:8].assign(labelled_neighbours=[0, 1] * 4)
+    target = replace(random_graph(np.arange(NODES) % 2).target, names=("card fraud", "fine"))
+    winner, trust = winner_sections(target, verdict(), predictions)
+    assert "cannot be compared" in winner.sentences[-1] and "review" not in winner.exhibits and not trust.sentences
+
+
+def test_calibration_is_not_blamed_for_what_chance_explains():
+    found = {"error_after": 0.09, "error_before": 0.2}
+    assert "too few to tell" in say("calibration", found, 0.06, template="study_page.txt")[0]
+
+
+def test_a_list_to_review_is_not_flattered_by_the_order_of_the_rows():
+    found = prediction_figures.found_in_review(np.arange(1000) < 100, np.full(1000, 0.5))
+    assert found[99] < 25 and found[-1] == 100
