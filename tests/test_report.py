@@ -10,8 +10,10 @@ import hetnb
 from hetnb.core.errors import HetnbError
 from hetnb.papers.maji.published import published
 from hetnb.report.findings import say
+from hetnb.report.leaderboard import leaderboard
 from hetnb.report.tables import score_table
-from hetnb.stats.experiments import simulate_runs
+from hetnb.stats.evidence import Evidence
+from hetnb.stats.experiments import experiments, simulate_runs
 from hetnb.workflows.report import render_report, write_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.core.errors.HetnbWarning", "ignore:Glyph")
@@ -107,3 +109,10 @@ def test_only_a_reproduction_has_the_papers_numbers_and_names_are_short(tmp_path
 def test_public_pairs_keep_their_order():
     pairs = hetnb.paired_tests(simulate_runs({"a": dict.fromkeys(["a_net", "mlp", "gat", "gcn"], 0.5)}))
     assert pairs.model_b[pairs.model_a == "gcn"].tolist() == ["gat", "mlp", "a_net"]
+
+
+def test_a_model_is_not_ranked_first_for_being_alone_on_a_graph():
+    runs = simulate_runs({"a": {"gat": 0.3, "sage": 0.6, "mlp": 0.5}})
+    runs = pd.concat([runs, runs[runs.model == "gat"].assign(dataset="extra")])
+    table, latex = leaderboard([Evidence(one) for one in experiments(runs)])
+    assert table["Mean rank"].to_dict() == {"sage": "1.0", "mlp": "2.0", "gat": "3.0"} and "but extra." in latex

@@ -50,7 +50,15 @@ def _column(evidence: Evidence) -> dict[str, Standing]:
     }
 
 
-def _caption(found: Sequence[Experiment]) -> str:
+def _mean_ranks(merits: pd.DataFrame) -> tuple[pd.Series, list[str]]:
+    "From (models, graphs): the models in the order of their mean ranks, and the graphs that do not count."
+    counted = merits.count() > merits.count().max() / 2
+    ranked = merits.loc[:, counted].dropna()
+    ranks = ranked.rank(ascending=False).mean(axis="columns") if len(ranked) > 1 else pd.Series(dtype=float)
+    return ranks.reindex(merits.index).sort_values(kind="stable"), list(merits.columns[~counted])
+
+
+def _caption(found: Sequence[Experiment], unranked: Sequence[str]) -> str:
     by_metric = pd.Series([one.dataset for one in found]).groupby([METRIC_NAMES[one.metric] for one in found]).unique()
     what = "; ".join(f"{name} on {', '.join(its)}" for name, its in by_metric.items())
     counts = sorted({len(one.scores) for one in found})
@@ -61,7 +69,8 @@ def _caption(found: Sequence[Experiment]) -> str:
         f"Test {what}, in {units}{spread}. The best mean is in bold. Underlined models are not significantly worse "
         f"({test if counts != [1] else 'bootstrap over test nodes'}, Holm's correction, 5% level)."
         + " Each model has the features that suit it best on validation." * any(len(one.features) > 1 for one in found)
-        + " Ranks are among the models that ran in full on every graph."
+        + " Ranks are among the models that ran in full on every graph"
+        + (f" but {'; '.join(unranked)}." if unranked else ".")
     )
 
 
@@ -77,10 +86,10 @@ def leaderboard(main: Sequence[Evidence], own_metrics: bool = True) -> tuple[pd.
         found.append(evidence.experiment)
     models = list(dict.fromkeys(model for column in columns.values() for model in column))
     rows = {model: [column.get(model, Standing()) for column in columns.values()] for model in models}
-    merits = pd.DataFrame([[cell.merit for cell in row] for row in rows.values()], models)
-    ranks = merits.dropna().rank(ascending=False).mean(axis=1).reindex(models).sort_values(kind="stable")
+    merits = pd.DataFrame([[cell.merit for cell in row] for row in rows.values()], models, list(columns))
+    ranks, unranked = _mean_ranks(merits)
     rows = {model: [*rows[model], Standing(f"{rank:.1f}" if pd.notna(rank) else "–")] for model, rank in ranks.items()}
     headers = [*columns, "Mean rank"]
     marked = [[cell.text + " **" * cell.best + " *" * bool(cell.tied) for cell in row] for row in rows.values()]
-    latex = LATEX.get_template("leaderboard.tex").render(caption=_caption(found), headers=headers, rows=rows)
+    latex = LATEX.get_template("leaderboard.tex").render(caption=_caption(found, unranked), headers=headers, rows=rows)
     return pd.DataFrame(marked, pd.Index(rows, name="model"), headers), latex
