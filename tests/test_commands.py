@@ -1,6 +1,7 @@
 """What the command and papermill hand on, and how the command ends."""
 
 import base64
+import inspect
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import nbformat
 import numpy as np
+import pandas as pd
 import pyarrow
 import pytest
 import torch
@@ -15,7 +17,9 @@ import torch
 import hetnb
 from hetnb.cli.arguments import parse
 from hetnb.cli.main import main
+from hetnb.cli.outputs import spare_inputs
 from hetnb.core.notebook import typed_parameters
+from hetnb.grid.reading import READING, divide_options
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +73,96 @@ def test_typed_parameters_follow_papermills_precedence():
 def test_time_is_a_column_or_slurms_limit(words, limit, column):
     args = parse(["run", "shop", *words.split()])
     assert (args.time, args.time_column) == (limit, column)
+
+
+@pytest.mark.parametrize(
+    ("words", "stay", "duration"),
+    [
+        ("run shop --slurm --wait", "true", None),
+        ("run --slurm --wait shop", "true", None),
+        ("run --wait shop --slurm --time joined", "true", None),
+        ("run shop --time joined --wait 30d", None, "30d"),
+        ("run shop --time year --wait 1 --slurm", None, "1"),
+        ("study shop -o out --slurm --wait --time joined --wait 30d", "true", "30d"),
+        ("info shop --time joined --wait=2w", None, "2w"),
+    ],
+)
+def test_wait_is_a_duration_or_slurms_switch(words, stay, duration):
+    args = parse(words.split())
+    assert (args.data, args.wait, args.wait_duration) == ("shop", stay, duration)
+
+
+def test_every_keyword_of_load_is_a_flag_and_a_keyword_of_a_grid():
+    keywords = set(inspect.signature(hetnb.load).parameters) - {"data"}
+    assert keywords == {*READING, "split", "time", "wait"}
+    assert all(keywords <= vars(parse([name, "shop", "-o", "o"])).keys() for name in ("build", "study", "fit"))
+    given = {"periods": "False", "link": "tags:,", "wait": True, "split": [0, 2], "hidden": 8}
+    assert divide_options(given) == ({"periods": False, "link": "tags:,"}, {"wait": True, "split": "0,2", "hidden": 8})
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "predict model data -o data/nodes.csv",
+        "predict model data -o alias/../data/edges.csv",
+        "predict model alias -o data/links/tag.csv",
+        "predict model --nodes runs.csv --edges data/edges.csv -o runs.csv",
+        "predict model runs.csv --link a -o ./runs.csv",
+        "build x.npz -o x.npz",
+        "build data --features table+x.npz@pca=2 -o x.npz",
+        "export --results runs.csv -o runs.csv",
+        "export --results store -o store/records/a.json",
+        "report tables/scores.csv -o .",
+        "study --nodes runs.csv --edges data/edges.csv -o .",
+    ],
+)
+def test_no_output_overwrites_an_input(words, capsys):
+    files = "data/nodes.csv data/edges.csv data/links/tag.csv runs.csv x.npz tables/scores.csv store/records/a.json"
+    for path in map(Path, files.split()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("precious")
+    Path("alias").symlink_to("data")
+    assert main(words.split()) == 2 and "which this command reads" in capsys.readouterr().err
+    assert {Path(name).read_text() for name in files.split()} == {"precious"}
+    for allowed in ("predict model data -o data/scores.csv", "study data -o data", "study tables -o .", "export"):
+        spare_inputs(parse(allowed.split()))
+
+
+@pytest.fixture
+def houses():
+    """One table, whose prices follow the size and the street."""
+    rows = [f"h{i},{1_000_000 + 9_001 * (i * 37 % 50) + 70_003 * (i % 6)},{i * 37 % 50},s{i % 6}" for i in range(120)]
+    Path("houses.csv").write_text("\n".join(["id,price,size,street", *rows]))
+    return "houses.csv --label price --task regression --link street"
+
+
+def test_a_quantity_with_a_link_from_info_to_predict(houses, capsys):
+    def printed(words):
+        assert main(words.split()) == 0
+        return capsys.readouterr().out
+
+    info = printed(f"info {houses}")
+    assert "street (6 keys, 120 memberships)" in info and "h_corr" in info and "h_edge" not in info
+    assert json.loads(printed(f"info {houses} --json"))["values"]["min"] == 1_000_000
+    grid = printed(f"run {houses} --model trees,label_propagation --splits 1 --metric mae")
+    assert "mae in the label's unit" in grid and grid.endswith("columns: label_propagation.\n")
+    assert "before it was refitted" in printed(f"fit {houses} -o model --refit")
+    printed("predict model houses.csv -o top.csv --top 3 --explain --coverage 0.8 --device cpu")
+    top = pd.read_csv("top.csv")
+    assert len(top) == 3 and (top.low < top.prediction).all() and top.prediction.min() > 1.5e6 and "reason_1" in top
+    assert "Wrote 0 predictions" in printed("predict model houses.csv -o new.csv --only-new")
+
+
+def test_a_grid_takes_the_keywords_of_load(houses):
+    runs = hetnb.run_grid("houses.csv", model="trees", splits=1, label="price", task="regression", link="street")
+    assert (runs.metric[0], runs.sees[0]) == ("r2", "no edges")
+
+
+@pytest.mark.parametrize(("flags", "refit"), [([], True), (["--no-refit"], False)])
+def test_a_study_refits_unless_told_not_to(flags, refit, monkeypatch):
+    given = {}
+    monkeypatch.setattr("hetnb.workflows.study.run_study", lambda *_, **options: given.update(options))
+    assert main(["study", "sample", "-o", "out", "--dry-run", *flags]) == 0 and given["refit"] is refit
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import NewerFormatError
-from hetnb.core.run_table import COLUMNS, as_runs, read_runs_csv, write_runs_csv
+from hetnb.core.run_table import COLUMNS, as_runs, choose_trials, read_runs_csv, write_runs_csv
 from hetnb.stats.experiments import experiments, simulate_runs
 
 
@@ -59,7 +59,7 @@ def test_a_newer_or_cut_file_is_refused(tmp_path, runs):
     write_runs_csv(runs, tmp_path / "runs.csv")
     text = (tmp_path / "runs.csv").read_text()
     with pytest.raises(NewerFormatError):
-        read(tmp_path, text.replace(",1\n", ",2\n"))
+        read(tmp_path, text.replace(",1\n", ",3\n"))
     with pytest.raises(HetnbError, match=r"row 5.*cut short"):
         read(tmp_path, text[:-30])
 
@@ -89,11 +89,49 @@ def test_scores_from_other_code(tmp_path, text):
         ("features,model,split,score\nbert,gcn,test,0.5\n", "which of the splits"),
         ("features,model,split,score\nbert,gcn,0,0.5\n,mlp,0,0.5\n", "row 3: features"),
         ("features,model,split,score\n", "no scores"),
+        ("features,model,split,r2\nbert,gcn,0,80\n", "row 2: r2 .* cannot be above 1"),
+        ("features,model,split,mae\nbert,gcn,0,-3\n", "cannot be negative"),
     ],
 )
 def test_bad_scores_are_named(tmp_path, text, message):
     with pytest.raises(HetnbError, match=message):
         read(tmp_path, text)
+
+
+def test_classes_and_quantities_share_a_table_and_keep_their_units(tmp_path, runs):
+    prices = {"features": "table", "model": "sage", "metric": ["mae", "r2"], "split": [0, 1], "dataset": "zoo"}
+    prices |= {"r2": [-3.5, 0.8], "mae": [1234.5, 0.25], "rmse": [2000, 7], "val_score": [55.0, -0.5]}
+    both = as_runs(pd.concat([runs, pd.DataFrame(prices)]))
+    write_runs_csv(both, tmp_path / "runs.csv")
+    back = read_runs_csv(tmp_path / "runs.csv")
+    assert back[4:][list(prices)[-4:]].to_dict("list") == {name: prices[name] for name in list(prices)[-4:]}
+    assert back.val_score[:4].tolist() == pytest.approx(runs.val_score.tolist(), abs=1e-6)
+    assert (tmp_path / "runs.csv").read_text().endswith(",2\n")
+
+    write_runs_csv(back[:4], tmp_path / "classes.csv")
+    write_runs_csv(runs, tmp_path / "alone.csv")
+    assert (tmp_path / "classes.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
+    assert "rmse" not in (tmp_path / "alone.csv").read_text()
+
+
+def test_errors_from_other_code_are_not_percentages(tmp_path):
+    table = read(tmp_path, "features,model,split,Test MAE,R2,val_score\nx,gcn,0,64.5,-0.1,70\nx,gcn,1,640,0.3,0.5\n")
+    assert table[["mae", "r2", "val_score"]].to_numpy().tolist() == [[64.5, -0.1, 70], [640, 0.3, 0.5]]
+
+
+@pytest.mark.parametrize(("metric", "winner"), [("r2", 2), ("mae", 0), ("rmse", 0), ("accuracy", 2)])
+def test_the_best_trial_wins_whichever_way_its_score_runs(metric, winner):
+    trials = {"features": "x", "model": "gcn", "tuned_on": "each", "metric": metric, metric: 0.5, "trial": range(4)}
+    table = choose_trials(as_runs(pd.DataFrame(trials | {"val_score": [0.2, 0.2, 0.7, 0.7]})))
+    assert table.trial[table.stage == "final"].tolist() == table.trial[table[metric].notna()].tolist() == [winner]
+
+
+def test_revisions_do_not_compete_or_share_a_cell():
+    trials = {"features": "x", "model": "gcn", "tuned_on": "each", "split": 0, "trial": 0, "revision": [None, 1]}
+    table = choose_trials(as_runs(pd.DataFrame(trials | {"val_score": [0.9, 0.2], "accuracy": [0.9, 0.2]})))
+    with pytest.warns(HetnbWarning, match="kept apart"):
+        (one,) = experiments(table)
+    assert sorted(one.scores.iloc[0]) == [0.2, 0.9]
 
 
 def test_assumptions_are_announced(tmp_path):

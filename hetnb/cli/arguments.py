@@ -7,14 +7,17 @@ __all__ = ['parse']
 
 # %% ../../nbs/cli/00_arguments.ipynb #8f1aec4d
 import argparse
+import os
 import re
 from collections.abc import Sequence
 from importlib import metadata
+from itertools import pairwise
 from typing import Any, NoReturn
 
-from .commands import COMMANDS, DATA_FLAGS
+from .commands import COMMANDS
 from ..core.errors import HetnbError, unknown_name
 from ..grid.options import Options, Overrides, Slurm, Switches, declared, divide_time
+from ..grid.reading import READING, divide_split, divide_wait
 
 # %% ../../nbs/cli/00_arguments.ipynb #19a436eb
 _FEATURES = "encoder, such as bert, tfidf, native or x.npy"
@@ -25,13 +28,23 @@ class _Parser(argparse.ArgumentParser):
         raise HetnbError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
-def _add_data(parser: argparse.ArgumentParser, slurm_time: str) -> None:
+def _spellings(name: str) -> list[str]:
+    return list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
+
+
+def _add_data(parser: argparse.ArgumentParser, has_slurm: bool) -> None:
     parser.add_argument("data", nargs="?", metavar="DATA", help="a name from `hetnb datasets`, a file or a folder")
     add = parser.add_argument_group("reading the data").add_argument
-    for name, text in DATA_FLAGS.items():
-        add(f"--{name}", help=text, type=int if name == "core" else str)
+    unusual: dict[str, Any] = {"core": {"type": int}, "link": {"action": "append"}, "periods": {"action": "store_true"}}
+    for name, text in READING.items():
+        add(*_spellings(name), default=None, help=text, **unusual.get(name, {}))
     add("--split", action="append", help="column of train, val and test; as numbers, which splits to use")
-    add("--time", action="append", help="column of times, for a split in time order" + slurm_time)
+    time, wait = "column of times, for a split in time order", "with --time: score a node this long after its time"
+    if has_slurm:
+        time += f"; with --slurm, also the {declared(Slurm)['time'].__metadata__[-1]}"
+        wait += ", such as 30d; with --slurm and no value, stay until the jobs end"
+    add("--time", action="append", help=time)
+    add("--wait", action="append", help=wait, **({"nargs": "?", "const": "true"} if has_slurm else {}))
 
 # %% ../../nbs/cli/00_arguments.ipynb #fbfaa979
 _UNUSUAL: dict[str, dict[str, Any]] = {
@@ -41,13 +54,36 @@ _UNUSUAL: dict[str, dict[str, Any]] = {
 }
 
 
-def _add_options(parser: argparse.ArgumentParser, title: str, *groups: type) -> None:
+def _add_options(parser: argparse.ArgumentParser, title: str, *groups: type, without: Sequence[str] = ()) -> None:
     add = parser.add_argument_group(title).add_argument
     for name, hint in declared(*groups).items():
         how = _UNUSUAL.get(name, {"action": "store_true"} if hint.__origin__ is bool else {})
-        if name not in ("split", "time"):  # they are among the data's flags
-            spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-            add(*spellings, default=None, help=hint.__metadata__[-1], **how)
+        if name not in ("split", "time", "wait", *without):  # those three are among the data's flags
+            add(*_spellings(name), default=None, help=hint.__metadata__[-1], **how)
+
+
+def _add_fit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="DIR")
+    add("--features", help=f"{_FEATURES} (default: the first of the graph's usual ones)")
+    add("--model", help="name, name@option=value, file.py:Class or module:Class (default: trees on the graph)")
+    add("--refit", action="store_true", help="once it is measured, train it again on all labels")
+    add("--results", metavar="DIR", help="a store for the trials of the preset fair or search, so that they resume")
+    _add_options(parser, "the run", Options, without=("splits", "control", "tune_on"))
+    _add_options(parser, "overrides of the preset", Overrides)
+
+
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="FILE.csv")
+    add("--model", help="file.py:Class, if the model is your own")
+    add("--features", help="file.py:function, if the encoder is your own")
+    add(*_spellings("only_new"), action="store_true", help="only the nodes that were not in the training graph")
+    add("--top", type=int, metavar="N", help="only the N nodes likeliest to be of --class, or with the highest values")
+    add("--class", dest="class_", metavar="NAME", help="the class that --top ranks by")
+    add("--explain", action="store_true", help="add each node's three main reasons")
+    add("--coverage", type=float, help="add sets of classes that hold the truth this often, such as 0.9; or intervals")
+    add("--device", default="auto", help=declared(Options)["device"].__metadata__[-1])
 
 
 def _add_grid(parser: argparse.ArgumentParser, models: str, results: str) -> None:
@@ -72,12 +108,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
             parsers[command].add_argument(*names, **how)
 
     flag("predict", "folder", metavar="STUDY_OR_MODEL", help="a study's folder, or a saved model's")
-    slurm_time = f"; with --slurm, also the {declared(Slurm)['time'].__metadata__[-1]}"
-    for command in ("info", "build", "homophily", "run", "study", "predict"):
-        _add_data(parsers[command], slurm_time if command in ("run", "study") else "")
-    flag("predict", "-o", "--output", required=True, metavar="FILE.csv")
-    flag("predict", "--model", help="file.py:Class, if the model is your own")
-    flag("predict", "--features", help="file.py:function, if the encoder is your own")
+    for command in ("info", "build", "homophily", "run", "study", "fit", "predict"):
+        _add_data(parsers[command], has_slurm=command in ("run", "study"))
+    _add_fit(parsers["fit"])
+    _add_predict(parsers["predict"])
     flag("build", "-o", "--output", required=True, metavar="FILE.npz")
     flag("build", "--features", help=f"{_FEATURES}, to save with it")
     flag("homophily", "--features", help=f"{_FEATURES} (default: the graph's own, if it has any)")
@@ -91,6 +125,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     flag("report", "--metric", help="score to analyse (default: the one that the runs were selected on)")
     flag("report study", "-o", "--output", required=True, metavar="DIR")
     flag("study", "--margin", type=float, default=0.01, help="least gain from the graph that matters (default: 0.01)")
+    flag("study", *_spellings("no_refit"), action="store_true", help="save the measured model, not one on all labels")
     flag("notebooks example", "folder", metavar="DIR")
     _add_grid(
         parsers["study"], "trees, label propagation and networks, as the time allows", "runs, in the output folder"
@@ -101,16 +136,25 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     return root, parsers
 
 # %% ../../nbs/cli/00_arguments.ipynb #67100f98
-def parse(argv: Sequence[str]) -> argparse.Namespace:
-    "The arguments, with `--split` and `--time` divided into the option and its `_column`."
-    root, commands = _parsers()
-    if argv and not argv[0].startswith("-") and argv[0] not in commands:
-        raise unknown_name("command", argv[0], commands)
+def _bind_values(argv: Sequence[str]) -> list[str]:
+    "Join to its flag a value that argparse would misread, and give Slurm's `--wait` its own."
     words = list(argv)
     while "--sbatch" in words[:-1]:  # its value may look like a flag of ours
         at = words.index("--sbatch")
         words[at : at + 2] = [f"--sbatch={words[at + 1]}"]
-    args, extra = root.parse_known_args(words or ["--help"])
+    for at, (word, following) in enumerate(pairwise(words)):
+        is_duration = re.match(r"[-+.]?\d", following) and not os.path.exists(following)
+        if word == "--wait" and "--slurm" in words and not is_duration:
+            words[at] = "--wait=true"
+    return words
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    "The arguments. What `load` takes of the shared flags is in `split_column`, `time_column` and `wait_duration`."
+    root, commands = _parsers()
+    if argv and not argv[0].startswith("-") and argv[0] not in commands:
+        raise unknown_name("command", argv[0], commands)
+    args, extra = root.parse_known_args(_bind_values(argv) or ["--help"])
     if extra and extra[0].startswith("-"):
         flags = dict.fromkeys(re.findall(r"--[\w-]+", commands[args.command].format_usage()))
         raise unknown_name("flag", extra[0].partition("=")[0], flags)
@@ -118,8 +162,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         args.data = extra.pop(0)
     if extra:
         raise HetnbError(f"Unexpected argument {extra[0]!r}. Write a list with commas and no spaces.")
-    values = getattr(args, "split", None) or []
-    numbers = [v for v in values if re.fullmatch(r"[-\d, ]+", v) and args.command in ("homophily", "run", "study")]
-    args.split, args.split_column = ",".join(numbers) or None, ",".join(v for v in values if v not in numbers) or None
-    args.time, args.time_column = divide_time(getattr(args, "time", None), getattr(args, "slurm", None))
+    given = {name: getattr(args, name, None) for name in ("split", "time", "wait", "slurm")}
+    if args.command in ("homophily", "run", "study", "fit"):
+        args.split, args.split_column = divide_split(given["split"])
+    else:
+        args.split, args.split_column = None, ",".join(given["split"] or []) or None
+    args.time, args.time_column = divide_time(given["time"], given["slurm"])
+    if args.command in ("run", "study"):
+        args.wait, args.wait_duration = divide_wait(given["wait"], in_time=args.time_column is not None)
+    else:
+        args.wait, args.wait_duration = None, given["wait"] and given["wait"][-1]
     return args

@@ -17,6 +17,7 @@ from typing import Any
 
 from .arguments import parse
 from .commands import COMMANDS
+from .outputs import spare_inputs
 from ..core.errors import HetnbError, HetnbWarning, out_of_memory
 from ..core.memory import OWN_PROCESS
 
@@ -29,6 +30,7 @@ def _dispatch(argv: Sequence[str]) -> int:
             seen.add(str(message))
             print(f"{'warning' if category is HetnbWarning else category.__name__}: {message}", file=sys.stderr)
 
+    spare_inputs(args)
     with warnings.catch_warnings():
         warnings.showwarning = show
         status = COMMANDS[args.command](args)

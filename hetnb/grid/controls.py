@@ -10,11 +10,12 @@ from bisect import bisect_left
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import torch
 
 from ..core.errors import HetnbError
 from ..core.graph import Graph
+from ..core.relation import Events
+from .rewiring import rewired_arcs, rewired_events, rewired_relation
 from ..models.settings import Settings
 from ..models.spec import ModelSpec
 
@@ -40,49 +41,14 @@ def match_parameters(model: ModelSpec, settings: Settings, target: int, inputs: 
     return replace(settings, hidden=min(above - 1, above, key=lambda hidden: abs(excess(hidden))))
 
 # %% ../../nbs/grid/06_controls.ipynb #b84eae0d
-def _codes(pairs: np.ndarray, nodes: int) -> np.ndarray:
-    "One number for each pair, whichever way round it is."
-    codes = np.minimum(*pairs.T)
-    codes *= nodes
-    codes += np.maximum(*pairs.T)
-    return codes
-
-
-def _distinct_edges(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
-    "One arc of each edge, and whether the edge also has the opposite one."
-    _, first, copies = np.unique(_codes(graph.arcs, graph.num_nodes), return_index=True, return_counts=True)
-    return graph.arcs[first], copies == 2
-
-
-def _would_repeat(proposed: np.ndarray, edges: np.ndarray, nodes: int) -> np.ndarray:
-    "Which of the `proposed` edges exist already, or are proposed twice."
-    both = np.concatenate([_codes(proposed, nodes), _codes(edges, nodes)])
-    both.sort()
-    repeated = both[1:][both[1:] == both[:-1]]
-    del both  # the largest array of all
-    return pd.Index(_codes(proposed, nodes), copy=False).isin(repeated)
-
-
-def _swap(edges: np.ndarray, nodes: int, rng: np.random.Generator) -> None:
-    "Pair the edges at random, and swap the targets of each pair, unless that makes a loop or a repeat."
-    half = len(edges) // 2
-    chosen = rng.permutation(len(edges))[: 2 * half]  # chosen[i] swaps with chosen[i + half]
-    proposed = edges[chosen]
-    proposed[:, 1] = np.roll(proposed[:, 1], half)
-    fine = ~_would_repeat(proposed, edges, nodes) & (proposed[:, 0] != proposed[:, 1])
-    fine &= np.roll(fine, half)
-    edges[chosen[fine], 1] = proposed[fine, 1]
-
-
 def rewired(graph: Graph, rounds: int = 30, seed: int = 0) -> Graph:
-    "`graph` after `rounds` attempts to swap each edge."
-    rng, (edges, mutual) = np.random.default_rng(seed), _distinct_edges(graph)
-    for _ in range(rounds):
-        turned = mutual & (rng.random(len(edges)) < 0.5)
-        edges[turned] = edges[turned, ::-1]
-        _swap(edges, graph.num_nodes, rng)
-    edges = np.vstack([edges, edges[mutual, ::-1]])
-    return graph.with_arcs(edges)
+    "`graph` after `rounds` attempts to swap each edge and each membership of a key."
+    rng = np.random.default_rng(seed)
+    if graph.relations:
+        return graph.with_relations([rewired_relation(its, graph, rounds, rng) for its in graph.relations])
+    if graph.timeline:
+        return graph.with_arcs(rewired_events(Events("edges", graph.arcs), graph, rounds, rng).arcs)
+    return graph.with_arcs(rewired_arcs(graph, rounds, rng))
 
 
 def chain(graph: Graph) -> Graph:

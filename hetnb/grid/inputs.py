@@ -79,7 +79,8 @@ class _Features:
     ready: dict[View, Any] = field(default_factory=dict)  # a matrix or an .npz with it, and the raw features or None
     controls: dict[str, Graph] = field(default_factory=dict)  # other graphs on the same nodes, by fingerprint
     scratch: Path | None = None  # for what the workers map
-    memory: int = sys.maxsize  # bytes that a study's run may take
+    memory: int = sys.maxsize  # bytes that a study's run may take on the device
+    host_memory: int = sys.maxsize  # and on the host, if the device is a GPU
     _encoders: dict[View, FittedEncoder] = field(default_factory=dict, init=False, repr=False)
 
     def view(self, spec: RunSpec) -> View:
@@ -154,14 +155,19 @@ class Inputs(_Shared):
     _problems: dict[tuple[Any, ...], Problem] = field(default_factory=dict, init=False, repr=False)
     _found: dict[str, ModelSpec] = field(default_factory=dict, init=False, repr=False)
 
+    def _graph(self, spec: RunSpec) -> Graph:
+        "A control can have the graph's own fingerprint: in a complete graph, only the edges' columns can move."
+        is_own = spec.graph_hash == self.graph.fingerprint and "control=" not in spec.variant
+        return self.graph if is_own else self.controls.get(spec.graph_hash, self.graph)
+
     def problem(self, spec: RunSpec) -> Problem:
         "The last two are kept, since neighbouring runs share theirs. Of a large graph, only the last is."
         how = spec.settings.directed, spec.settings.standardise, spec.precision
-        kind = self.view(spec), spec.graph_hash, *how
+        graph = self._graph(spec)
+        kind = self.view(spec), graph, *how
         if (problem := self._problems.pop(kind, None)) is None:
             self._problems = {} if self.graph.is_large else dict(list(self._problems.items())[-1:])
-            graphs = self.controls | {self.graph.fingerprint: self.graph}
-            graph, device = graphs.get(spec.graph_hash, self.graph), choose_device(self.device)
+            device = choose_device(self.device)
             encode = self.encoder(spec).transform if self.reads_edges(spec) else None
             problem = Problem(graph, self.matrix(spec), *how, device, None, partial(self.raw, spec), encode)
         return self._problems.setdefault(kind, problem)
@@ -175,7 +181,7 @@ class Inputs(_Shared):
         if isinstance(source, str) or spec.model not in self._found:
             self._found[spec.model] = find_model(source)
         found = self._found[spec.model]
-        if isinstance(source, str) and (found.code_hash, found.revision) != (spec.model_hash, spec.revision):
+        if isinstance(source, str) and found.code_hash != spec.model_hash:
             raise HetnbError(f"The source of {spec.model} changed after the grid was planned. Launch it again.")
         return found
 

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['T', 'Several', 'Real', 'Whole', 'Count', 'Flag', 'PRESETS', 'CONTROLS', 'OPTIONS', 'Reader', 'as_list', 'Overrides',
-           'Options', 'declared', 'read_options', 'Slurm', 'Switches', 'Launch', 'read_launch', 'divide_time']
+           'Options', 'declared', 'read_group', 'read_options', 'Slurm', 'Switches', 'Launch', 'read_launch',
+           'is_duration', 'divide_time']
 
 # %% ../../nbs/grid/00_options.ipynb #10b5e5e5
 import math
@@ -170,7 +171,8 @@ def declared(*groups: type) -> dict[str, Any]:
     return {name: hint for name, hint in hints.items() if hasattr(hint, "__metadata__")}
 
 
-def _read(given: dict[str, Any], group: type) -> dict[str, Any]:
+def read_group(given: dict[str, Any], group: type) -> dict[str, Any]:
+    "The checked values of those options in `given` that `group` declares."
     from pydantic import TypeAdapter, ValidationError
 
     values = {}
@@ -191,7 +193,7 @@ def read_options(*others: type, **given: Any) -> Options:
     "Check options by name and value. `None` means the default. Those that `others` declare are passed over."
     for name in given.keys() - (known := declared(Overrides, Options, *others)).keys():
         raise unknown_name("option", name, ["features", "model", "results", *known])
-    options = Options(_read(given, Overrides), **_read(given, Options))
+    options = Options(read_group(given, Overrides), **read_group(given, Options))
     if options.overrides.keys() & {"batch_size", "fanout"}:
         options = replace(options, overrides={"batch_size": 1024, "fanout": "10"} | options.overrides)
     if (
@@ -334,7 +336,8 @@ def _for_nodes(options: Options, slurm: Slurm) -> Options:
 
 def read_launch(**given: Any) -> Launch:
     "`read_options`, with the options that say where the grid runs."
-    options, switches, cluster = read_options(Switches, Slurm, **given), _read(given, Switches), _read(given, Slurm)
+    options = read_options(Switches, Slurm, **given)
+    switches, cluster = read_group(given, Switches), read_group(given, Slurm)
     if switches.pop("slurm", False):
         slurm = Slurm(**cluster, any_device=options.device == "auto")
         return Launch(_for_nodes(options, slurm), slurm, **switches)
@@ -343,11 +346,16 @@ def read_launch(**given: Any) -> Launch:
     return Launch(options, **switches)
 
 # %% ../../nbs/grid/00_options.ipynb #28526813
+def is_duration(value: Any) -> bool:
+    "Whether `value` looks like one. Its option checks it."
+    return bool(re.fullmatch(r"[\d.:-]+ ?(|s|m|min|h|d|w)", str(value).strip().lower()))
+
+
 def divide_time(time: Any, slurm: Any) -> tuple[Any, str | None]:
     "Slurm's time and the column, of the one or two values in `time`."
-    on_slurm = _read({"slurm": slurm}, Switches).get("slurm") if slurm and time is not None else False
+    on_slurm = read_group({"slurm": slurm}, Switches).get("slurm") if slurm and time is not None else False
     values = [] if time is None else as_list("time", time)
-    limits = [v for v in values if on_slurm and re.fullmatch(r"[\d.:-]+ ?(|s|m|min|h|d)", str(v).strip().lower())]
+    limits = [value for value in values if on_slurm and is_duration(value)]
     if len(columns := [str(value) for value in values if value not in limits]) > 1:
         raise HetnbError(f"time takes one column and, with slurm, one duration, not {' and '.join(columns)}.")
     return limits[-1] if limits else None, columns[0] if columns else None

@@ -25,7 +25,7 @@ from .spec import Cell, Plan, RunSpec
 from ..models.registry import find_model
 from ..models.settings import Settings
 from ..models.spec import ModelSpec
-from ..training.hardware import choose_precision
+from ..training.hardware import choose_precision, total_memory
 from ..training.train import check_memory, learner_of
 
 # %% ../../nbs/grid/07_plan.ipynb #a85df514
@@ -66,11 +66,11 @@ def _labelled(kind: str, entries: Iterable[tuple[str, Any, str]]) -> dict[str, t
     return found
 
 
-def _edition(graph: Graph, model: ModelSpec) -> dict[str, Any]:
+def _edition(graph: Graph, model: ModelSpec, settings: Settings) -> dict[str, Any]:
     "The fields of a spec that say which revision of `model` runs, and what it sees of the relations."
     sees = "relations" if model.uses_relations else "merged graph" if model.uses_graph else "no edges"
     return {
-        "revision": model.revision,
+        "revision": model.revision_for(settings),
         "relations_hash": graph.relations_hash if model.uses_relations else "",
         "sees": sees if graph.relations else "",
     }
@@ -114,7 +114,7 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
             if options.control and not change:
                 settings = _match_capacity(graph, source, declared, settings, options)
             spec = RunSpec(*data, label, features_hash, name, declared.code_hash, settings, *experiment)
-            spec = replace(spec, seed=options.seed[0], **_edition(graph, declared))
+            spec = replace(spec, seed=options.seed[0], **_edition(graph, declared, settings))
             each = trials and options.tune_on == "each"
             cells += [Cell(spec, trials, split) for split in (splits if each else [None])]
     on_first = [0] if options.tune_on != "each" and cells[0].trials else []
@@ -123,12 +123,12 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
 
 # %% ../../nbs/grid/07_plan.ipynb #08115644
 def prepare(specs: Iterable[RunSpec], inputs: Inputs, memory: int) -> None:
-    "Compute the features of `specs`, and check that each run fits in `memory` bytes and that own models work."
+    "Compute the features of `specs`, and check that each run fits in `memory` bytes of the device and own models work."
     shapes = {(s.features, s.model, s.settings.layers, s.settings.hidden, s.settings.heads): s for s in specs}
     checked = set()
     for _, spec in sorted(shapes.items()):
         model, problem = inputs.model(spec), inputs.problem(spec)
-        check_memory(model, problem, spec.settings, memory)
+        check_memory(model, problem, spec.settings, memory, min(inputs.host_memory, total_memory(choose_device("cpu"))))
         if (spec.features, spec.model) not in checked:
             learner_of(model).check(problem, spec.settings)
             checked.add((spec.features, spec.model))

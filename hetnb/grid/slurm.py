@@ -94,16 +94,14 @@ def stage(specs: list[RunSpec], inputs: Inputs, store: Store, options: Options, 
     files, controls = {}, {}
     for_trees = {inputs.view(spec) for spec in specs if learner_of(inputs.model(spec)).kind == "trees"}
     for fingerprint, graph in inputs.controls.items():
-        controls[fingerprint] = (
-            jobs_folder(store)
-            / "inputs"
-            / f"{digest(fingerprint, graph.splits.hash, graph.class_names, graph.node_ids)}.npz"
-        )
+        name = digest(fingerprint, graph.relations_hash, graph.splits.hash, graph.class_names, graph.node_ids)
+        controls[fingerprint] = jobs_folder(store) / "inputs" / f"{name}.npz"
         save_npz(replace(graph, features=None, columns=None, text=None), controls[fingerprint])
     for view, spec in {inputs.view(spec): spec for spec in specs}.items():
         if inputs.reads_edges(spec):
             raise HetnbError(f"On Slurm, an inductive grid cannot call {spec.features} anew on each subgraph.")
-        name = digest(spec.graph_hash, spec.splits_hash, spec.features_hash, inputs.graph.class_names, view[1])
+        data = spec.graph_hash, inputs.graph.relations_hash, spec.splits_hash, spec.features_hash
+        name = digest(*data, inputs.graph.class_names, view[1])
         path = jobs_folder(store) / "inputs" / f"{name}.npz"
         files[view] = path, path.with_suffix(".pkl") if view in for_trees else None
         save_npz(inputs.graph, path, inputs.matrix(spec))

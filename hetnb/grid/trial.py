@@ -19,6 +19,7 @@ import safetensors.torch
 from torch import Tensor
 
 from ..core.clock import until
+from ..core.device import choose_device
 from ..core.errors import HetnbError
 from ..core.files import atomic_write, check_format
 from ..core.memory import return_memory
@@ -39,17 +40,24 @@ def _start_afresh(problem: Problem) -> None:
     return_memory()
 
 
+def _room(inputs: Inputs, problem: Problem) -> tuple[int, int]:
+    "The bytes that a run could take now, on the device and on the host."
+    on_device, on_host = total_memory(problem.device), total_memory(choose_device("cpu"))
+    return min(inputs.memory, on_device), min(inputs.host_memory, on_host)
+
+
 def _make_room(spec: RunSpec, inputs: Inputs) -> None:
     model, problem = inputs.model(spec), inputs.problem(spec)
     if problem.graph.is_large and problem.cache.get("model") != spec.model:
         _start_afresh(problem)
         problem.cache["model"] = spec.model
-    check_memory(model, problem, spec.settings, inputs.memory)
     if problem.graph.is_large and problem.cache.get("fitted") == spec.settings:
-        return  # what it holds is a part of this run's estimate
-    if sum(learner_of(model).memory(problem, spec.settings).values()) > total_memory(problem.device):
+        return  # it has fitted before, and what it holds is a part of this run's estimate
+    try:
+        check_memory(model, problem, spec.settings, *_room(inputs, problem))
+    except HetnbError:
         _start_afresh(problem)
-        check_memory(model, problem, spec.settings, total_memory(problem.device))
+        check_memory(model, problem, spec.settings, *_room(inputs, problem))
     problem.cache["fitted"] = spec.settings
 
 # %% ../../nbs/grid/14_trial.ipynb #a5d81390

@@ -49,7 +49,8 @@ def beside_published(one: Experiment) -> pd.DataFrame:
 def amend_section(section: Section, evidence: Evidence) -> None:
     "Add what the paper says, and asks, of one experiment."
     one, shown = evidence.experiment, section.exhibits
-    section.sentences += say("sep_gains", dict(gains_of(evidence)[["model", "gain"]].to_numpy()), template="maji.txt")
+    gains = dict(gains_of(evidence)[["model", "gain"]].to_numpy())
+    section.sentences += say("sep_gains", gains, one.metric, template="maji.txt")
     if len(known := against_published_of(one).dropna(subset="paper_mean")):
         section.sentences += say("published", one, known, reproduces(one), template="maji.txt")
         shown |= {"scores": beside_published(one), "other_scores": other_scores(one, beside_published)}
@@ -106,7 +107,8 @@ def capacity_controls(base: Experiment, found: Sequence[Experiment], predictions
                     "n": len(scores),
                 }
                 row |= {key: gap.get(key) for key in ("difference", "low", "high")}
-                rows.append({"experiment": base.label, **row, "paper: layers / hidden / mean": paper})
+                row["paper: layers / hidden / mean"] = paper
+                rows.append({"experiment": base.label, "metric": base.metric, **row})
     return pd.DataFrame(rows)
 
 # %% ../../../nbs/papers/maji/02_exhibits.ipynb #6ba9ac25
@@ -133,7 +135,8 @@ def _gat_tests(evidence: Evidence) -> pd.DataFrame:
     table = table[
         ["experiment", "features", "n", "mean_gat", "mean_gat_sep", "difference", "p_plain", "low", "high", "p"]
     ]
-    return table.assign(**{"paper: difference / p": [theirs.get(paper_features(name), "") for name in table.features]})
+    paper = [theirs.get(paper_features(name), "") for name in table.features]
+    return table.assign(metric=one.metric, **{"paper: difference / p": paper})
 
 
 def amend_overview(section: Section, found: Sequence[Experiment], main: Sequence[Evidence]) -> None:
