@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import nn
 
 from ..core.errors import HetnbError, warn
@@ -24,9 +25,25 @@ from .learner import Fitted, Learner
 from .problem import Problem, Stage
 from .settings import Settings
 from .spec import ModelConfig, ModelSpec
+from .wiring import EdgeInputs, Wiring, edge_arguments
 
 # %% ../../nbs/models/10_own.ipynb #2160421b
 ARGUMENTS = {"hidden": "hidden_channels", "layers": "num_layers", "dropout": "dropout", "heads": "heads"}
+
+
+def _edge_sizes(factory: Callable[..., Any], wiring: Wiring) -> dict[str, int]:
+    "The sizes of `edge_type` and `edge_attr`, where `factory` needs them or can use them."
+    parameters, found = inspect.signature(factory).parameters, {}
+    core = factory.func if isinstance(factory, partial) else factory
+    hands_on = getattr(core, "supports_edge_attr", False) is True  # PyG's models give `edge_dim` to their layers
+    arguments = edge_arguments(core) if inspect.isclass(core) else {"edge_type": False, "edge_attr": False}
+    sizes = {"num_relations": (len(wiring.relations), "edge_type"), "edge_dim": (wiring.edge_dim, "edge_attr")}
+    for name, (size, argument) in sizes.items():
+        required = name in parameters and parameters[name].default is inspect.Parameter.empty
+        takes = name in parameters or (hands_on and name == "edge_dim")
+        if required or (takes and argument in arguments and (size or arguments[argument])):
+            found[name] = size or 1
+    return {name: size for name, size in found.items() if name not in getattr(factory, "keywords", {})}
 
 
 def _module_builder(name: str, factory: Callable[..., Any]) -> tuple[Callable[..., nn.Module], tuple[str, ...]]:
@@ -39,13 +56,17 @@ def _module_builder(name: str, factory: Callable[..., Any]) -> tuple[Callable[..
     taken = {ours: theirs for ours, theirs in taken.items() if theirs not in getattr(factory, "keywords", {})}
 
     def build(config: ModelConfig, **options: Any) -> nn.Module:
-        arguments = {theirs: getattr(config, ours) for ours, theirs in taken.items()} | options
+        wiring = config.wiring or Wiring()
+        arguments = {theirs: getattr(config, ours) for ours, theirs in taken.items()}
+        arguments |= _edge_sizes(factory, wiring) | options
         try:
             model = factory(**arguments)
         except Exception as error:
             raise HetnbError(f"Cannot build {name} from {', '.join(arguments)}. {describe_failure(error)}") from error
         if not isinstance(model, nn.Module):
             raise HetnbError(f"{name} must give a torch.nn.Module, not {type(model).__name__}.")
+        if inputs := EdgeInputs.of(model, wiring):
+            vars(model)["hetnb_edges"] = inputs
         return model
 
     own = [p for p in parameters.values() if p.name not in taken.values() and p.kind is not p.VAR_POSITIONAL]
@@ -169,6 +190,17 @@ def _name(source: Any, core: Any) -> str:
     return getattr(core, "__name__", type(core).__name__) + (f"({shown})" if shown else "")
 
 
+def _uses_relations(core: Any, build: Callable[..., nn.Module]) -> bool:
+    "A function does not say what it builds, so it is asked for a small one."
+    if inspect.isclass(core):
+        return bool(edge_arguments(core))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            return bool(edge_arguments(build(ModelConfig(8, 2, layers=2, hidden=8, heads=1, dropout=0.0))))
+    except HetnbError:  # it may need an option. Its runs then depend on the relations, to be safe
+        return True
+
+
 def own_spec(source: Any) -> ModelSpec:
     "The declaration of a class, a function that builds a module, or a scikit-learn estimator."
     if isinstance(source, nn.Module):
@@ -185,6 +217,7 @@ def own_spec(source: Any) -> ModelSpec:
         traits |= {"learner": learner, "shared": (), "uses_graph": False}
     elif callable(source):
         build, traits["shared"] = _module_builder(name, source)
+        traits["uses_relations"] = traits.get("uses_graph", True) and _uses_relations(core, build)
     else:
         raise HetnbError(f"A model is a name, a class or a scikit-learn estimator, not {source!r}.")
     ours = {theirs: setting for setting, theirs in ARGUMENTS.items() if setting in traits["shared"]}

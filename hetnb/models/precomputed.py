@@ -84,6 +84,8 @@ register(
 class LINKX(Network):
     "Lim et al. 2021."
 
+    revision = 1  # weights of revision 0 were trained on the arcs into a node
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         if not config.nodes:
@@ -96,7 +98,7 @@ class LINKX(Network):
 
     def first_layer(self, x: Input, adjacency: Adjacency) -> Tensor:
         own = self.embed(x)
-        links = self.links(adjacency["sum"]).to(own.dtype)
+        links = self.links(adjacency["sum_reversed" if self.revision else "sum"]).to(own.dtype)
         return (self.join(torch.cat([links, own], dim=1)) + links + own).relu()
 
     def later_layers(self, x: Input, first: Tensor | None, adjacency: Adjacency, rows: Tensor | None) -> Tensor:
@@ -113,6 +115,7 @@ register(
     "Lim et al. 2021",
     serves_new_nodes=False,
     follows_time=False,
+    revision=lambda settings: LINKX.revision if settings.directed else 0,
     batches="",
     space={"layers": (1, 2, 3, 4), "lr": (0.002, 0.01, 0.05), "dropout": (0.0, 0.5), "hidden": (32, 64, 128, 256)},
     first_trial={"layers": 2, "hidden": 64, "lr": 0.01, "dropout": 0.5, "weight_decay": 1e-3},

@@ -98,6 +98,11 @@ class Problem:
     def sparse(self) -> bool:
         return is_mostly_zero(self.features)
 
+    @cached_property
+    def typical(self) -> np.ndarray:
+        "(features,): the mean row."
+        return np.asarray(self.features.mean(axis=0, dtype=np.float64), np.float32)
+
     def in_float32(self) -> "Problem":
         "The same in full precision. The adjacency is shared."
         if self.precision == "float32":

@@ -7,9 +7,9 @@ __all__ = ['FORMAT', 'FittedNetwork', 'reach', 'GradientDescent']
 
 # %% ../../nbs/training/05_gradient.ipynb #e6f553cd
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,35 +17,68 @@ import torch
 from torch import nn
 
 from ..core.errors import HetnbError, warn
-from ..core.files import check_format, write_text
+from ..core.files import atomic_write, check_format, write_text
 from ..core.memory import reusing_memory
 from ..core.plugins import describe_failure
-from ..models.learner import Fitted, Learner
+from ..core.relation import Events
+from ..models.learner import Cause, Fitted, Learner
 from ..models.problem import Problem, Stage
 from ..models.settings import Settings
 from ..models.sparse import BYTES_PER_ENTRY
 from ..models.spec import ModelSpec
+from ..models.wiring import Wiring, edge_arguments, edge_inputs
 from .batches import PATH, BatchTrainer, Reach, batch_memory, chunked_logits, path_like, reach_of
+from .foresight import check_foresight
 from .hardware import repeatable
 from .loop import Forward, Trainer, descend, repeat
+from .reasons import reasons
 from .weights import read_weights, write_weights
 
 # %% ../../nbs/training/05_gradient.ipynb #339abb56
-def _built(spec: ModelSpec, problem: Problem, settings: Settings) -> nn.Module:
-    return spec.make(problem.features.shape[1], problem.graph.target.width, settings, problem.graph.num_nodes)
+@torch.no_grad()
+def _fails_on_negative_weights(spec: ModelSpec, problem: Problem, settings: Settings, wiring: Wiring) -> bool:
+    if not any(isinstance(its, Events) and (its.weights < 0).any() for its in problem.graph.relations):
+        return False
+    with suppress(Exception), repeatable(0, problem.device):  # `check` reports any other failure
+        model = spec.make(problem.features.shape[1], problem.graph.target.width, settings, PATH, wiring)
+        if (inputs := edge_inputs(model)) and edge_arguments(model).get("edge_weight") is False:
+            edge_index, keywords = inputs.whole(probe := path_like(problem))
+            keywords = keywords | {"edge_weight": -3 * keywords["edge_weight"]}
+            return not model.to(problem.device).eval()(probe.plain[0], edge_index, **keywords).isfinite().all()
+    return False
+
+
+def _wiring(spec: ModelSpec, problem: Problem, settings: Settings) -> Wiring | None:
+    if not spec.uses_relations:
+        return None
+    if (key := ("wiring", spec.code_hash, settings.options)) not in problem.cache:
+        wiring = Wiring.of(problem.graph, problem.directed)
+        if spec.code_hash and _fails_on_negative_weights(spec, problem, settings, wiring):
+            warn(f"{spec.label} gives NaN for negative edge weights, so it sees the merged graph, without them.")
+            wiring = Wiring()
+        problem.cache[key] = wiring
+    return problem.cache[key]
+
+
+def _built(spec: ModelSpec, problem: Problem, settings: Settings, wiring: Wiring | None = None) -> nn.Module:
+    wiring = wiring or _wiring(spec, problem, settings)
+    return spec.make(problem.features.shape[1], problem.graph.target.width, settings, problem.graph.num_nodes, wiring)
 
 
 def _called(spec: ModelSpec, problem: Problem, settings: Settings, backward: bool = False) -> tuple[nn.Module, object]:
+    wiring = _wiring(spec, problem, settings)
     problem = path_like(problem) if settings.batch_size else problem
     with repeatable(0, problem.device):
-        model = _built(spec, problem, settings).to(problem.device).eval()
+        model = _built(spec, problem, settings, wiring).to(problem.device).eval()
+        edge_index, keywords = inputs.whole(problem) if (inputs := edge_inputs(model)) else (problem.plain[1], {})
         try:
             with torch.set_grad_enabled(backward):
-                output = Forward(model, problem, spec.uses_graph)() if backward else model(*problem.plain)
-            return model, output.sum().backward() if backward else output
+                if backward:
+                    return model, Forward(model, problem, spec.uses_graph)().sum().backward()
+                return model, model(problem.plain[0], edge_index, **keywords)
         except Exception as error:
-            cause = describe_failure(error)
-            raise HetnbError(f"{spec.label} failed when called as model(x, edge_index). {cause}") from error
+            call = f"model({', '.join(['x', 'edge_index', *keywords])})"
+            raise HetnbError(f"{spec.label} failed when called as {call}. {describe_failure(error)}") from error
 
 
 def _workable(spec: ModelSpec, problem: Problem, settings: Settings) -> Problem:
@@ -72,8 +105,13 @@ class FittedNetwork(Fitted):
     settings: Settings
     nodes: int  # of the graph that it was built for
     unit: tuple[float, float] = (0, 1)  # the centre and the scale of its outputs
+    wiring: Wiring | None = None  # if it reads relations
+    revision: int = 0  # of the code that trained it
+    typical: np.ndarray | None = None  # the mean of the features in training
 
     def logits(self, problem: Problem, known: np.ndarray) -> np.ndarray:
+        if self.wiring:
+            self.wiring.warn_of_unseen(problem.graph)
         if self.unit == (0, 1):
             return self._outputs(_workable(self.spec, problem, self.settings))
         centre, scale = self.unit  # bfloat16 has three digits: enough to train by, but too few for a price
@@ -86,9 +124,23 @@ class FittedNetwork(Fitted):
         with torch.no_grad():
             return Forward(model, problem, self.spec.uses_graph)().cpu().numpy()
 
+    def contributions(
+        self, problem: Problem, known: np.ndarray, names: Sequence[str], nodes: np.ndarray, toward: np.ndarray
+    ) -> dict[Cause, np.ndarray]:
+        if not len(nodes):
+            return {}
+        model, typical = self.model.to(problem.device), problem.typical if self.typical is None else self.typical
+        toward = np.broadcast_to(toward, (len(nodes), toward.shape[-1]))
+        found = reasons(model, self.spec, problem.in_float32(), typical, names, np.asarray(nodes), toward)
+        return {cause: self.unit[1] * effects for cause, effects in found.items()}
+
     def save(self, folder: Path) -> None:
         write_weights(self.model, folder / "weights.safetensors")
-        write_text(folder / "network.json", json.dumps({"format": FORMAT, "unit": self.unit}))
+        about = {"unit": self.unit, "wiring": self.wiring and asdict(self.wiring), "revision": self.revision}
+        write_text(folder / "network.json", json.dumps({"format": FORMAT} | about))
+        if self.typical is not None:
+            with atomic_write(folder / "typical.npy") as file:
+                np.save(file, self.typical)
         if not self.spec.serves_new_nodes:
             write_text(folder / "nodes.txt", str(self.nodes))
 
@@ -105,6 +157,7 @@ def _memory(spec: ModelSpec, problem: Problem, settings: Settings) -> dict[str, 
     (nodes, inputs), classes = problem.features.shape, problem.graph.target.width
     width = settings.hidden * (settings.heads if spec.per_head else 1)
     weights, messages = (inputs + settings.layers * width) * width, False
+    wiring = _wiring(spec, problem, settings)
     if spec.code_hash:
         with suppress(HetnbError), repeatable(0, problem.device):  # `check` gives the error
             layers = _built(spec, problem, replace(settings, hidden=min(settings.hidden, 64))).modules()
@@ -112,7 +165,7 @@ def _memory(spec: ModelSpec, problem: Problem, settings: Settings) -> dict[str, 
     else:
         small = weights + nodes * width < 2**23  # the device "meta" needs no storage, but takes a second to import
         with repeatable(0, torch.device("cpu")), torch.device("cpu" if small else "meta"):
-            weights = sum(parameter.numel() for parameter in _built(spec, problem, settings).parameters())
+            weights = sum(parameter.numel() for parameter in _built(spec, problem, settings, wiring).parameters())
     if settings.batch_size:
         return batch_memory(spec, problem, settings, reach(spec, problem, settings), width) | {"weights": 16 * weights}
     sparse = not spec.code_hash and problem.sparse
@@ -150,20 +203,29 @@ class GradientDescent(Learner):
     def _begin(
         self, problem: Problem, stages: tuple[Stage, Stage], settings: Settings
     ) -> tuple[FittedNetwork, Trainer]:
-        model = _built(self.spec, problem, settings).to(problem.device)
+        # Ours has weights only for what training meets. A user's has them for every relation that has a name.
+        spec, nodes = self.spec, problem.graph.num_nodes
+        wiring = _wiring(spec, problem if spec.code_hash else stages[0].problem, settings)
+        model = _built(spec, problem, settings, wiring).to(problem.device)
         given = model, stages, settings
-        trainer = BatchTrainer(*given, self.spec) if settings.batch_size else Trainer(*given, self.spec.uses_graph)
-        return FittedNetwork(model, self.spec, settings, problem.graph.num_nodes, trainer.unit), trainer
+        trainer = BatchTrainer(*given, spec) if settings.batch_size else Trainer(*given, spec.uses_graph)
+        learned = trainer.unit, wiring, spec.revision_for(settings), stages[0].problem.typical
+        return FittedNetwork(model, spec, settings, nodes, *learned), trainer
 
     def load(self, folder: Path, settings: Settings, in_channels: int, classes: int) -> Fitted:
         nodes = 0 if self.spec.serves_new_nodes else int((folder / "nodes.txt").read_text())
         path = folder / "network.json"
-        about = json.loads(path.read_text()) if path.exists() else {"format": 0, "unit": (0, 1)}
+        about = json.loads(path.read_text()) if path.exists() else {"format": 0}
         check_format(path, about["format"], FORMAT)
+        wiring = Wiring.from_json(about["wiring"]) if about.get("wiring") else None
         with repeatable(0, torch.device("cpu")):
-            model = self.spec.make(in_channels, classes, settings, nodes)
+            model = self.spec.make(in_channels, classes, settings, nodes, wiring)
         read_weights(model, folder / "weights.safetensors")
-        return FittedNetwork(model, self.spec, settings, nodes, tuple(about["unit"]))
+        if (revision := about.get("revision", 0)) < self.spec.revision_for(settings):
+            model.revision = revision  # so that it computes what it was trained to
+        typical = np.load(folder / "typical.npy") if (folder / "typical.npy").exists() else None
+        unit = tuple(about.get("unit", (0, 1)))
+        return FittedNetwork(model, self.spec, settings, nodes, unit, wiring, revision, typical)
 
     def memory(self, problem: Problem, settings: Settings) -> dict[str, int]:
         return _memory(self.spec, problem, settings)
@@ -176,9 +238,10 @@ class GradientDescent(Learner):
         model, output = _called(self.spec, problem, settings)
         found = tuple(output.shape) if isinstance(output, torch.Tensor) else f"a {type(output).__name__}"
         if found != expected:
-            raise HetnbError(
-                f"{name} must return a row of `out_channels` outputs for each node, shape {expected}, but returned {found}."
-            )
+            raise HetnbError(f"{name} must return each node's outputs, shape {expected}, but returned {found}.")
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise HetnbError(f"{name} has no weights to train.")
+        if problem.graph.timeline:
+            with repeatable(0, problem.device):
+                check_foresight(_built(self.spec, problem, settings).to(problem.device), self.spec, problem)
         _workable(self.spec, problem, settings)

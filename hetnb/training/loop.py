@@ -22,6 +22,7 @@ from ..models.network import Network, select
 from ..models.operators import Input
 from ..models.problem import Problem, Stage
 from ..models.settings import Settings
+from ..models.wiring import edge_inputs
 from .adam import Adam
 
 # %% ../../nbs/training/04_loop.ipynb #62af1018
@@ -39,9 +40,13 @@ class Forward:
     def __call__(self, rows: Tensor | None = None) -> Tensor:
         model, problem = self.model, self.problem
         if not isinstance(model, Network):
-            x, edge_index = problem.plain
+            (x, edge_index), keywords = problem.plain, dict[str, Tensor]()
+            if inputs := edge_inputs(model):
+                edge_index, keywords = inputs.whole(problem)
+            if not self.uses_graph:
+                edge_index, keywords = edge_index[:, :0], {name: its[:0] for name, its in keywords.items()}
             with torch.autocast(problem.device.type, torch.bfloat16, enabled=problem.dtype == torch.bfloat16):
-                return select(model(x, edge_index if self.uses_graph else edge_index[:, :0]), rows).float()
+                return select(model(x, edge_index, **keywords), rows).float()
         if rows is None:
             return model(problem.x, problem.adjacency).float()
         if not self.uses_graph:
