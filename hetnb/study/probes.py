@@ -14,7 +14,7 @@ import numpy as np
 from ..core.graph import Graph
 from ..core.relation import Events, Keys
 from ..grid.spec import RunSpec
-from ..models.channels import EDGE_COLUMNS, NOTHING, parts_of
+from ..models.channels import EDGE_COLUMNS, NOTHING, arc_direction, parts_of
 from ..models.registry import configure
 from ..models.spec import ModelSpec
 
@@ -29,19 +29,10 @@ class Probe:
     openings: tuple[RunSpec, ...]  # those that the search runs anyway. Their scores say which model to probe
 
 # %% ../../nbs/study/09_probes.ipynb #3ec69261
-def _listed_arcs(graph: Graph) -> np.ndarray:
-    if not graph.relations:
-        return graph.arcs
-    return np.vstack([graph.arcs[:0], *(its.arcs for its in graph.relations if isinstance(its, Events))])
-
-
 def direction_of(graph: Graph) -> str:
-    'How its arcs run: "both ways", "one way", or "by row".'
-    source, target = _listed_arcs(graph).T
-    arcs, opposites = np.unique(source * graph.num_nodes + target), np.unique(target * graph.num_nodes + source)
-    if np.isin(arcs, opposites, assume_unique=True).sum() >= 0.9 * len(arcs):
-        return "both ways"
-    return "by row" if (source < target).all() or (source > target).all() else "one way"
+    "That of the edge table."
+    listed = [its.arcs for its in graph.relations if isinstance(its, Events)] if graph.relations else [graph.arcs]
+    return arc_direction(np.vstack([graph.arcs[:0], *listed]), graph.num_nodes)
 
 
 def direction_probe(undirected: RunSpec, directed: RunSpec) -> Probe:

@@ -44,7 +44,9 @@ def _to_settle(judged: Judgement) -> Iterator[str]:
     elif not judged.reasons:
         if gains["no_graph"]["answer"] == "unclear":
             doubt = gains["no_graph"]
-            cause = f"The gain lies {_between(judged.referee.metric, doubt)}, so it may be nothing, and it may be enough to matter."
+            cause = (
+                f"The gain lies {_between(judged.referee.metric, doubt)}: perhaps nothing, perhaps enough to matter."
+            )
         elif gains["no_graph"]["answer"] == "no":
             doubt = gains["alone"]
             cause = (

@@ -29,7 +29,8 @@ from ..data.load import load
 from ..grid.executor import Workers
 from ..grid.options import Launch, read_launch
 from ..grid.presets import edges_of_range
-from ..grid.runner import memory_per_worker, new_pool
+from ..grid.reading import divide_options
+from ..grid.runner import new_pool, share_memory
 from ..grid.status import duration
 from ..grid.store import Predictions, Store
 from ..predictor.folds import Measured
@@ -219,7 +220,7 @@ def run_study(
         margin: The smallest gain from the graph that would matter: a fraction of the score, or of the blind error.
         results: The store; by default `folder/runs`. A second call goes on from it.
         refit: Whether the saved model learns from all labels. The reported scores are the measured ones either way.
-        **options: As for `run_grid`. `time_limit` is `10m` unless given. With `slurm`, the call waits for the jobs.
+        **options: Those of `run_grid` and `load`. `time_limit` is `10m` unless given. With `slurm`, the call waits.
 
     Returns:
         The contents of `verdict.json`. After Ctrl-C, they rest on the runs that had finished. A dry run gives `{}`.
@@ -230,7 +231,8 @@ def run_study(
     if not 0 <= margin < 1:
         raise HetnbError(f"margin is a fraction, such as 0.01 for one point, not {margin}.")
     start, folder = start_of_work(), Path(folder).expanduser()
-    graph, launch, limit = _study_launch(load(graph), options)
+    reading, options = divide_options(options)
+    graph, launch, limit = _study_launch(load(graph, **reading), options)
     here = replace(launch.options, device="cpu") if launch.slurm else launch.options
     (plan, inputs), store = plan_study(graph, features, model, here), Store(results or folder / "runs", reads_csv=False)
     sizes = f"up to {len(inputs.models)} models on {len(plan.splits)} split(s), for at most {duration(limit)}"
@@ -247,7 +249,7 @@ def run_study(
     by_size = (1e-5 if graph.is_large else 6e-6) * (graph.num_nodes + graph.num_edges)
     clock = Clock(start, limit, closing=min(0.4 * limit, 6.5 + 0.007 * limit + by_size))
     if not launch.slurm:
-        inputs.memory = memory_per_worker(inputs, here.workers)
+        share_memory(inputs, here.workers)
     elif launch.slurm.memory and not launch.slurm.uses_gpu:
         inputs.memory = launch.slurm.memory * 2**20 // here.workers
     work = Work(prepare_searches(plan, inputs, here, model, clock.deadline), inputs, store)
