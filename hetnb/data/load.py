@@ -111,11 +111,13 @@ def _as_task(graph: Graph, task: str | None) -> Graph:
 
 
 def _read(kind: str, data: Any, options: dict[str, Any]) -> Graph:
-    if "task" not in _OPTIONS.get(kind, ()) and options.keys() & {"task", "like"}:
-        rest = {key: value for key, value in options.items() if key not in ("task", "like")}
+    accepted = set(CATALOG[catalog_name(data)].source.options) if kind == "a name" else _OPTIONS.get(kind, set())
+    if applied_after := options.keys() & {"task", "like"} - accepted:
+        rest = {key: value for key, value in options.items() if key not in applied_after}
         return _as_task(_read(kind, data, rest), options.get("task"))
-    if kind != "a name" and (unused := options.keys() - _OPTIONS.get(kind, set())):
-        raise HetnbError(f"The option {min(unused)!r} does not apply to {kind}. Leave it out.")
+    if unused := options.keys() - accepted:
+        what = catalog_name(data) if kind == "a name" else kind
+        raise HetnbError(f"The option {min(unused)!r} does not apply to {what}. Leave it out.")
     match kind:
         case "a name":
             return load_named(data, **options)
@@ -224,7 +226,8 @@ def load(
     """The graph that `data` names or holds.
 
     Args:
-        data: A name from `hetnb datasets`, a file, a folder of tables, one table, a `Graph`, or a PyG or networkx graph.
+        data: A name from `hetnb datasets`, a file, a folder of tables, a DataFrame, a `Graph`, or a PyG or
+            networkx graph.
         nodes, edges: In place of `data`, the two tables: paths or DataFrames.
         id, label, time: The node table's column of ids, of labels, and of times for a split in time order.
         text, split, columns, categorical: Its columns of text, of train/val/test, of features (by default the rest)

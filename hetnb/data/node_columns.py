@@ -17,7 +17,7 @@ import pandas as pd
 from ..core.errors import HetnbError, warn
 from ..core.graph import MAX_CLASSES
 from ..core.splits import Splits
-from ..core.tabular import as_numbers, as_text, check_clear, column_key, is_missing
+from ..core.tabular import as_numbers, as_text, check_clear, column_key, is_missing, parse_numbers
 from .column_types import amounts
 from .levels import VAGUE, as_levels, fold, plain, word_gaps
 from .schema import Format
@@ -116,12 +116,15 @@ def choose_task(column: pd.Series, where: str, unlabelled: Collection[str] = (),
     if len(words) > values.count() / 10:
         return "classification"
     has = f"{where}: {column.name!r} has {len(distinct):,} different numbers"
-    if _too_many(values):
+    (plainly,) = parse_numbers([cells], ".")
+    are_numbers = cells[np.isnan(plainly.values) & ~plainly.gaps].drop_duplicates().map(fold).isin(VAGUE).all()
+    if _too_many(values if are_numbers else cells.mask(numbers.gaps)):
         warn(f"{has}, so it is taken as a quantity, as with `--task regression`.")
         return "regression"
     counted = np.array_equal(distinct[distinct >= 0], np.arange((distinct >= 0).sum()))
     fewest = 3 if (distinct % 1 != 0).any() else 5 if re.search(_MEASURED, str(column.name)) else None
     if len(distinct) >= (fewest or (np.inf if counted else 10)):
+        has += f" and the word {words.iloc[0][:40]!r} in row {words.index[0]}" if len(words) else ""
         warn(f"{has}, which are taken as classes with no order. If it is a quantity, say `--task regression`.")
     return "classification"
 
