@@ -54,7 +54,7 @@ def test_ids_direction_and_typed_attributes_are_kept(tmp_path, form):
 @pytest.mark.parametrize("form", [*WRITERS, "object"])
 def test_an_undirected_multigraph(tmp_path, form):
     network = herbs(nx.MultiGraph)
-    network.add_edges_from([("007", "Łódź"), ("e", "e")])
+    network.add_edges_from([("007", "Łódź"), ("e", "e")], year=2011)
     with pytest.warns(HetnbWarning, match="1 loop and 1 repeat"):
         graph = load(saved(network, form, tmp_path))
     assert graph.arcs.tolist() == sorted(ARCS + [arc[::-1] for arc in ARCS])
@@ -77,6 +77,15 @@ def test_names_in_label_are_not_classes_and_defaults_apply(tmp_path):
     for form in ("graphml", "gexf"):
         graph = load(saved(network, form, tmp_path))
         assert graph.class_names == ("fern", "moss") and graph.columns["height"][0] == 9
+
+
+@pytest.mark.parametrize("form", ["graphml", "gexf", "json", "object"])
+def test_numbers_in_label_may_be_the_quantity(tmp_path, form):
+    network = herbs(label="label")
+    nx.set_node_attributes(network, {key: 10 * at + 100 for at, key in enumerate(IDS)}, "label")
+    assert load(saved(network, form, tmp_path), task="regression").labels.tolist() == list(range(100, 180, 10))
+    nx.set_node_attributes(network, {key: at / 4 for at, key in enumerate(IDS)}, "y")
+    assert load(saved(network, form, tmp_path), task="regression").labels[1] == 0.25
 
 
 def test_an_object_is_left_unchanged_and_may_hold_vectors():
@@ -204,9 +213,9 @@ def test_an_ambiguous_mat_file_names_its_variables(tmp_path, variables, message)
 
 def test_mat_variables_can_be_chosen_and_nothing_is_dropped_unsaid(tmp_path):
     path = mat(tmp_path, A=ADJACENCY * 3, Label=LABELS, Class=1 - LABELS, words=X)
-    with pytest.warns(HetnbWarning, match="weights in A"), pytest.warns(HetnbWarning, match="variables Label"):
+    with pytest.warns(HetnbWarning, match="variables Label"):
         graph = load(path, label="Class", columns="words")
-    assert graph.labels[0] == 1 and graph.features.shape == (8, 3)
+    assert graph.labels[0] == 1 and graph.features.shape == (8, 3) and graph.relations[0].weights.tolist() == [3] * 5
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(HetnbError, match="not a readable"):
         load(path)

@@ -20,7 +20,10 @@ from ..core.target import Classes, Quantity
 # %% ../../nbs/data/14_arrays.ipynb #243876f7
 def to_numpy(value: Any) -> Any:
     "A tensor as an array, and anything else as it is. Whoever holds a tensor has imported torch, so we need not."
-    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+    if not hasattr(value, "detach"):
+        return value
+    value = value.detach().cpu().to_dense()
+    return (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
 
 
 def label_vector(labels: np.ndarray, task: str | None = None) -> np.ndarray:

@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['Node', 'Edge', 'graph_file_kind', 'networkx_graph', 'file_graph']
 
-# %% ../../nbs/data/15_graph_files.ipynb #8dc26fed
+# %% ../../nbs/data/15_graph_files.ipynb #9a803258
 import io
 import json
 import re
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import HetnbError
 from ..core.graph import Graph
+from ..core.target import Quantity
 from ..core.text import open_bytes, open_text
 from .gexf import read_gexf
 
@@ -37,7 +37,7 @@ def graph_file_kind(path: Path) -> str | None:
     by_name = _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
     return next((kind for kind, mark in _SIGNATURES.items() if re.search(mark, head, re.DOTALL)), by_name)
 
-# %% ../../nbs/data/15_graph_files.ipynb #aa29abfa
+# %% ../../nbs/data/15_graph_files.ipynb #afd035f7
 Node = tuple[Any, dict[str, Any]]  # its key and its attributes
 Edge = tuple[Any, Any, dict[str, Any]]
 
@@ -56,6 +56,38 @@ def _frame(rows: list[dict[str, Any]], first: dict[str, list[str]]) -> Any:
     return pd.DataFrame(columns, dtype=object)
 
 
+def _holds_names(table: Any, options: dict[str, Any]) -> bool:
+    "Whether the column `label` names the nodes."
+    import pandas as pd
+
+    from hetnb.data.headings import usual_columns
+
+    if like := options.get("like"):
+        return "label" not in (like.label, *like.texts, *like.columns)
+    cells = table["label"].dropna().astype(str)
+    if "label" in re.findall(r"\w+", str(list(options.values()))) or cells.nunique() <= max(2, 0.9 * len(table)):
+        return False
+    numbers = pd.to_numeric(cells, errors="coerce")
+    measured = numbers.notna().all() and (options.get("task") == Quantity.task or (numbers % 1 != 0).any())
+    return not measured or "label" in options or len(usual_columns(table, "label")) > 1
+
+
+def _weighed(rows: list[dict[str, Any]], options: dict[str, Any]) -> list[dict[str, Any]]:
+    "A weight for every edge, or for none if all weigh 1 and nothing asks for one."
+    like = options.get("like")
+    wanted = "weight" in (like.edges.columns if like and like.edges else map(str, options.values()))
+    if wanted or any(_cell(row.get("weight", 1)) != 1 for row in rows):
+        return [{"weight": 1} | row for row in rows]
+    return [{name: value for name, value in row.items() if name != "weight"} for row in rows]
+
+
+def _with_kinds(edges: list[Edge], keys: list[Any]) -> list[Edge]:
+    words = all(isinstance(key, str) and not key.isdigit() for key in keys)
+    if not words or len(set(keys)) == len(keys):
+        return edges
+    return [(source, target, {"kind": key} | row) for (source, target, row), key in zip(edges, keys, strict=True)]
+
+# %% ../../nbs/data/15_graph_files.ipynb #feeb76fb
 def _from_records(nodes: list[Node], edges: list[Edge], directed: bool, where: str, name: str, **options: Any) -> Graph:
     from hetnb.data.tables import graph_from_frames
 
@@ -68,20 +100,22 @@ def _from_records(nodes: list[Node], edges: list[Edge], directed: bool, where: s
     if twice := [text for text, count in Counter(ids.values()).items() if count > 1]:
         raise HetnbError(f"{where}: two nodes have the id {twice[0]!r}. Give each its own.")
     table = _frame([row for _, row in nodes], {id or "id": [ids[key] for key, _ in nodes]})
-    chosen = "label" in re.findall(r"\w+", str(list(options.values())))
-    if "label" in table and not chosen and table["label"].dropna().astype(str).nunique() > max(2, 0.9 * len(table)):
+    if "label" in table and _holds_names(table, options):
         table = table.rename(columns={"label": "display name"})
     ends = {end: [ids.get(edge[at], str(edge[at])) for edge in edges] for at, end in enumerate(("source", "target"))}
-    links = _frame([row for _, _, row in edges], ends)
-    graph = graph_from_frames(table, links, where, name, id=id or "id", source="source", target="target", **options)
-    return graph if directed else replace(graph, arcs=graph.edge_index().T.copy())
+    links = _frame(_weighed([row for _, _, row in edges], options), ends)
+    options |= {"id": id or "id", "source": "source", "target": "target"}
+    return graph_from_frames(table, links, where, name, directed, **options)
 
-# %% ../../nbs/data/15_graph_files.ipynb #b6cea615
+# %% ../../nbs/data/15_graph_files.ipynb #ea185e6b
 def networkx_graph(network: Any, where: str = "The networkx graph", name: str = "graph", **options: Any) -> Graph:
     "The graph in a networkx object of any of the four kinds. The options are those of `hetnb.load` for tables."
-    defaults = network.graph.get("node_default", {})
-    nodes = [(key, defaults | row) for key, row in network.nodes(data=True)]
-    return _from_records(nodes, list(network.edges(data=True)), network.is_directed(), where, name, **options)
+    node_default, edge_default = (network.graph.get(f"{part}_default", {}) for part in ("node", "edge"))
+    nodes = [(key, node_default | row) for key, row in network.nodes(data=True)]
+    edges = [(source, target, edge_default | row) for source, target, row in network.edges(data=True)]
+    if network.is_multigraph():
+        edges = _with_kinds(edges, [key for _, _, key in network.edges(keys=True)])
+    return _from_records(nodes, edges, network.is_directed(), where, name, **options)
 
 # %% ../../nbs/data/15_graph_files.ipynb #76e07d17
 def _text(path: Path, encoding: str | None) -> str:
@@ -104,12 +138,12 @@ def _xml(path: Path, encoding: str | None) -> Any:
     with open_bytes(path) as file:
         return io.BytesIO(file.read())
 
-# %% ../../nbs/data/15_graph_files.ipynb #71d9a3a6
+# %% ../../nbs/data/15_graph_files.ipynb #90ca21c2
 def _read_network(path: Path, kind: str, encoding: str | None, label_is_class: bool) -> Any:
     import networkx as nx
 
     if kind == "GraphML":
-        networks = list(nx.GraphMLReader()(path=_xml(path, encoding)))
+        networks = list(nx.GraphMLReader(force_multigraph=True)(path=_xml(path, encoding)))
         if len(networks) != 1:
             raise ValueError(f"it holds {len(networks)} graphs in GraphML's namespace, where hetnb takes one")
         return networks[0]
@@ -123,7 +157,7 @@ def _read_network(path: Path, kind: str, encoding: str | None, label_is_class: b
         del row["label"]
     return nx.relabel_nodes(network, names)
 
-# %% ../../nbs/data/15_graph_files.ipynb #08df683a
+# %% ../../nbs/data/15_graph_files.ipynb #9eb08393
 def _key(value: Any) -> Any:
     return tuple(map(_key, value)) if isinstance(value, list) else value
 
@@ -132,6 +166,8 @@ def _read_node_link(path: Path, encoding: str | None) -> tuple[list[Node], list[
     content = json.loads(_text(path, encoding))
     links = content["links" if "links" in content else "edges"]
     edges = [(_key(row.pop("source")), _key(row.pop("target")), row) for row in links]
+    if content.get("multigraph"):
+        edges = _with_kinds(edges, [row.pop("key", None) for _, _, row in edges])
     rows = content["nodes"]
     counted = all(isinstance(source, int) for source, _, _ in edges)
     key = "id" if any("id" in row for row in rows) else None if counted else "name"
@@ -148,12 +184,13 @@ def file_graph(path: str | Path, encoding: str | None = None, **options: Any) ->
     if kind == "MATLAB":
         from hetnb.data.mat import read_mat
 
-        return read_mat(path, **{key: value for key, value in options.items() if key != "like"})
+        return read_mat(path, **options)
     try:
         if kind == "node-link JSON":
             records = _read_node_link(path, encoding)
         else:
-            network = _read_network(path, kind, encoding, options.get("label") == "label")
+            label = options["like"].label if options.get("like") else options.get("label")
+            network = _read_network(path, kind, encoding, label == "label")
     except HetnbError:
         raise
     except (nx.NetworkXError, SyntaxError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

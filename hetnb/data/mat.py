@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['USUAL_VARIABLES', 'FACEBOOK_COLUMNS', 'read_mat']
 
-# %% ../../nbs/data/16_mat.ipynb #e25312f7
+# %% ../../nbs/data/16_mat.ipynb #b9d2f712
+import functools
 import io
+import operator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.io
@@ -19,6 +21,7 @@ from ..core.graph import Graph, dense, make_graph
 from ..core.splits import Splits
 from ..core.text import open_bytes, parsing
 from .arrays import given_splits, is_mask, label_task, label_vector, split_part
+from .edge_arrays import EDGE_ARRAYS, EDGE_OPTIONS, with_edge_arrays
 from .npz import warn_dropped
 
 # %% ../../nbs/data/16_mat.ipynb #b9b8468a
@@ -64,7 +67,7 @@ def _by_node(value: Any, name: str, nodes: int) -> Any:
         raise HetnbError(f"{name} has shape {value.shape}, but the graph has {nodes} nodes.")
     return value if value.shape[0] == nodes else value.T
 
-# %% ../../nbs/data/16_mat.ipynb #afc34530
+# %% ../../nbs/data/16_mat.ipynb #a9aa936d
 def _from_zero(numbers: dict[str, np.ndarray], nodes: int) -> dict[str, np.ndarray]:
     values = np.concatenate([[1], *map(np.ravel, numbers.values())])
     if numbers and values.min() > 0 and values.max() < nodes:
@@ -79,19 +82,56 @@ def _splits(variables: dict[str, Any], nodes: int) -> Splits | str:
     numbers = {name: value for name, value in parts.items() if not is_mask(value, nodes)}
     return given_splits(parts | _from_zero(numbers, nodes), nodes)
 
+# %% ../../nbs/data/16_mat.ipynb #0a8cabf5
+class _Edges(NamedTuple):
+    arcs: np.ndarray
+    arrays: dict[str, Any]
+    nodes: int
+    used: list[str]  # the variables
 
-def _arcs(matrix: Any, name: str, labels: Any) -> tuple[np.ndarray, int]:
-    if name.lower() == "edge_index":
-        return _from_zero({name: matrix}, max(labels.shape))[name].T, max(labels.shape)
+
+def _adjacency(matrix: Any, name: str, labels: Any) -> sp.csr_array:
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind not in "biuf":
         raise HetnbError(f"The adjacency matrix {name} must be square and numeric, not {matrix.dtype} {matrix.shape}.")
     _by_node(labels, "The array of labels", matrix.shape[0])
     adjacency = sp.csr_array(matrix, dtype=float)
     if not np.isfinite(adjacency.data).all():
         raise HetnbError(f"The adjacency matrix {name} holds NaN or infinity. Put 0 where there is no edge.")
-    if not np.isin(adjacency.data, (0, 1)).all():
-        warn(f"The weights in {name} are not used: every entry that is not 0 is an edge.")
-    return np.column_stack(adjacency.nonzero()), matrix.shape[0]
+    adjacency.eliminate_zeros()
+    return adjacency
+
+
+def _kinds_of(name: str, variables: dict[str, Any]) -> list[str]:
+    "The matrices that the adjacency matrix `name` merges, if it does."
+    whole = sp.csr_array(variables[name] != 0)
+    squares = {key: its for key, its in variables.items() if its.shape == whole.shape and its.dtype.kind in "biuf"}
+    others = {
+        key: its for key, its in squares.items() if key != name and key.lower() not in USUAL_VARIABLES["features"]
+    }
+    parts = {key: part for key, its in others.items() if not ((part := sp.csr_array(its != 0)) > whole).nnz}
+    return list(parts) if len(parts) > 1 and not (whole > functools.reduce(operator.add, parts.values())).nnz else []
+
+# %% ../../nbs/data/16_mat.ipynb #e28b1feb
+def _matrix_names(variables: dict[str, Any], kinds: str | None) -> list[str]:
+    if kinds is None or kinds == "none" or kinds in EDGE_ARRAYS:
+        remedy = "Save the one you mean as A, without the others, or name the kinds of edge: --edge-type A,B."
+        return [str(_choose(variables, "adjacency matrix", None, remedy))]
+    return [str(_choose(variables, "adjacency matrix", name.strip(), "")) for name in kinds.split(",")]
+
+
+def _edges(variables: dict[str, Any], names: list[str], labels: Any, merged: bool) -> _Edges:
+    if names[0].lower() == "edge_index":
+        nodes, arrays = max(labels.shape), {name: dense(variables[name]) for name in EDGE_ARRAYS if name in variables}
+        arcs = _from_zero({names[0]: variables[names[0]]}, nodes)[names[0]].T
+        return _Edges(arcs, arrays, nodes, [*names, *arrays])
+    matrices = {name: _adjacency(variables[name], name, labels).tocoo() for name in names}
+    if len(names) == 1 and not merged and (kinds := _kinds_of(names[0], variables)):
+        matrices = {name: _adjacency(variables[name], name, labels).tocoo() for name in kinds}
+    arcs = np.vstack([np.column_stack(its.coords) for its in matrices.values()])
+    arrays = {"edge_weight": np.concatenate([its.data for its in matrices.values()])}
+    if len(matrices) > 1:
+        arrays["edge_type"] = np.repeat(np.array(list(matrices), dtype=object), [its.nnz for its in matrices.values()])
+    return _Edges(arcs, arrays, variables[names[0]].shape[0], [*names, *matrices])
 
 # %% ../../nbs/data/16_mat.ipynb #20540606
 def _facebook(arcs: np.ndarray, codes: np.ndarray, path: Path, **options: Any) -> Graph:
@@ -108,34 +148,40 @@ def _facebook(arcs: np.ndarray, codes: np.ndarray, path: Path, **options: Any) -
     options.setdefault("categorical", ",".join(name for name in FACEBOOK_COLUMNS if name != options["label"]))
     return graph_from_frames(nodes, pd.DataFrame(arcs, columns=["source", "target"]), str(path), path.stem, **options)
 
-# %% ../../nbs/data/16_mat.ipynb #a606afdc
-def _graph(variables: dict[str, Any], path: Path, later: bool, options: dict[str, Any]) -> Graph:
-    matrix = _choose(variables, "adjacency matrix", None, "Save the one you mean as A, without the others.")
+# %% ../../nbs/data/16_mat.ipynb #5038d458
+def _graph(variables: dict[str, Any], path: Path, like: Any, options: dict[str, Any]) -> Graph:
+    kinds = options.get("edge_type")
+    if like and like.edges and like.edges.kinds and like.edges.kinds.keys() <= variables.keys():
+        kinds = ",".join(like.edges.kinds)
+    matrices = _matrix_names(variables, kinds)
     given = None if "local_info" in variables and options.get("label") in FACEBOOK_COLUMNS else options.get("label")
     label = _choose(variables, "labels", given, "Name the variable with --label.")
-    assert matrix and label
-    arcs, nodes = _arcs(variables[matrix], matrix, variables[label])
+    assert label
+    arcs, arrays, nodes, used = _edges(variables, matrices, variables[label], merged=kinds == "none")
     labels = dense(_by_node(variables[label], label, nodes))
     if label == "local_info":
         return _facebook(arcs, labels, path, **options)
-    if unused := options.keys() - {"label", "columns", "task"}:
+    if unused := options.keys() - {"label", "columns", "task", *EDGE_OPTIONS}:
         raise HetnbError(f"The option {min(unused)!r} does not apply to a .mat file. Leave it out.")
     x = options.get("columns")
     x = None if x == "none" else _choose(variables, "features", x, "Name the variable with --columns.")
     if x == label:
         raise HetnbError(f"{label} holds the labels, so it cannot be the features too.")
-    if left := [name for name in variables if name not in (matrix, label, x) and split_part(name) is None]:
+    if left := [name for name in variables if name not in (*used, label, x) and split_part(name) is None]:
         warn(f"{path}: left out the variables {', '.join(left)}.")
-    labels = np.char.rstrip(labels) if labels.dtype.kind == "U" else _cells(label_vector(labels, options.get("task")))
+    task = like.task if like else options.get("task")
+    labels = np.char.rstrip(labels) if labels.dtype.kind == "U" else _cells(label_vector(labels, task))
     graph = make_graph(
         arcs,
         labels,
-        task=label_task(labels, options.get("task"), str(path), later),
+        task=label_task(labels, task, str(path), later=bool(like)),
         splits=_splits(variables, nodes),
         name=path.stem,
         features=None if x is None else _by_node(variables[x], x, nodes).reshape(nodes, -1),
         provenance={"source": path.name},
     )
+    roles = {name: options.get(name) for name in EDGE_OPTIONS if name != "edge_type" or kinds == "none"}
+    graph = with_edge_arrays(graph, arcs, arrays, str(path), like=like, **roles)
     warn_dropped(graph, str(path))
     return graph
 
@@ -145,9 +191,9 @@ def _cells(labels: np.ndarray) -> np.ndarray:
     return np.array([cell if np.size(cell) else None for cell in labels]) if labels.dtype == object else labels
 
 
-def read_mat(path: str | Path, later: bool = False, **options: Any) -> Graph:
+def read_mat(path: str | Path, like: Any = None, **options: Any) -> Graph:
     "The graph in a .mat file. `label` and `columns` name the variables of labels and of features."
     try:
-        return _graph(_variables(Path(path)), Path(path), later, options)
+        return _graph(_variables(Path(path)), Path(path), like, options)
     except HetnbError as error:
         raise error if str(path) in str(error) else HetnbError(f"{path}: {error}") from None

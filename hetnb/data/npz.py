@@ -27,6 +27,7 @@ from ..core.target import Classes
 from ..core.text import check_expansion, open_file
 from ..core.timeline import Timeline
 from .arrays import given_splits, label_task, label_vector, split_part
+from .edge_arrays import EDGE_ARRAYS, with_edge_arrays
 
 # %% ../../nbs/data/00_npz.ipynb #beca30d2
 NPZ_FORMAT = 2
@@ -100,6 +101,7 @@ _ALIASES = {
     "node_labels": ("node_labels", "labels", "y", "label"),
     "edges": ("edges", "edge_index"),
     "node_features": ("node_features", "x", "features", "attr_matrix"),
+    **{key: (key, f"{key}s") for key in EDGE_ARRAYS},
     **{key: (key,) for key in ("hetnb", "sentence_ids", *(f"{m}_{part}" for m in ("adj", "attr") for part in _CSR))},
 }
 _OURS = re.compile(r"periods|columns|times|relation_\d+_\w+")  # read only from files that hetnb wrote
@@ -186,7 +188,7 @@ def _saved_task(about: dict[str, Any], task: str | None) -> str:
     return saved
 
 
-def _graph(arrays: dict[str, np.ndarray], path: Path, task: str | None, later: bool) -> Graph:
+def _graph(arrays: dict[str, np.ndarray], path: Path, task: str | None, later: bool, **options: Any) -> Graph:
     about = unpack_json(arrays["hetnb"]) if "hetnb" in arrays else {}
     check_format(path, about.get("format", 0), NPZ_FORMAT)
     labels = label_vector(arrays["node_labels"], task)
@@ -201,7 +203,7 @@ def _graph(arrays: dict[str, np.ndarray], path: Path, task: str | None, later: b
     if about:
         described["provenance"] = _with_column_records(about["provenance"])
     graph = make_graph(
-        arrays["edges"] if "edges" in arrays else np.column_stack(_csr(arrays, "adj").nonzero()),
+        arcs := arrays["edges"] if "edges" in arrays else np.column_stack(_csr(arrays, "adj").nonzero()),
         labels,
         splits=splits,
         sentence_ids=arrays.get("sentence_ids"),
@@ -211,19 +213,21 @@ def _graph(arrays: dict[str, np.ndarray], path: Path, task: str | None, later: b
         timeline=Timeline(arrays["times"], **about["timeline"]) if "timeline" in about else None,
         **described or {"name": path.stem, "provenance": {"source": path.name}},
     )
+    if not about:
+        return with_edge_arrays(graph, arcs, arrays, str(path), **options)
     saved = enumerate(about.get("relations", []))
     relations = tuple(_unpack_relation(its, arrays, f"relation_{at}_", graph.num_nodes) for at, its in saved)
     return replace(graph, relations=relations)
 
 
-def read_npz(path: str | Path, task: str | None = None, later: bool = False) -> Graph:
-    "The graph in an .npz file. One without a split gets stratified splits. `task` and `later` are `label_task`'s."
+def read_npz(path: str | Path, task: str | None = None, later: bool = False, **options: Any) -> Graph:
+    "The graph in an .npz file. One without a split gets stratified splits. The other arguments are `from_pyg`'s."
     path = Path(path)
     with open_file(path) as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 check_expansion(path, sum(member.file_size for member in archive.infolist()), ratio=500, free=2**31)
-                return _graph(_read_arrays(archive), path, task, later)
+                return _graph(_read_arrays(archive), path, task, later, **options)
         except HetnbError as error:
             raise error if str(path) in str(error) else HetnbError(f"{path}: {error}") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, TypeError) as error:

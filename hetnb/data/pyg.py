@@ -13,6 +13,7 @@ import numpy as np
 from ..core.errors import HetnbError, warn
 from ..core.graph import Graph, make_graph
 from .arrays import given_splits, label_task, label_vector, to_numpy
+from .edge_arrays import EDGE_ARRAYS, with_edge_arrays
 
 # %% ../../nbs/data/01_pyg.ipynb #1ea7f6f3
 _NO_LABEL = "The Data has no `y`. Give it one label for each node."
@@ -39,6 +40,15 @@ def _arcs(data: Any, later: bool) -> np.ndarray:
         warn("The Data has no `edge_index`, so its nodes have no edges.")
     return np.empty((0, 2), np.int64)
 
+
+def _edge_arrays(data: Any) -> dict[str, Any]:
+    arrays = {name: data[name] for name in EDGE_ARRAYS if name in data}
+    if "edge_type" in arrays and (triples := getattr(data, "_edge_type_names", None)):  # `to_homogeneous` leaves them
+        verbs = [verb for _, verb, _ in triples]
+        names = verbs if len(set(verbs)) == len(verbs) else list(map(" ".join, triples))
+        arrays["edge_type"] = np.array(names, dtype=object)[to_numpy(arrays["edge_type"])]
+    return arrays
+
 # %% ../../nbs/data/01_pyg.ipynb #d578df3a
 def from_pyg(
     data: Any,
@@ -46,6 +56,7 @@ def from_pyg(
     splits: str | None = None,  # a scheme to draw splits by, in place of its own
     task: str | None = None,  # by default, the one that `y` suggests
     later: bool = False,  # it is only to be scored, by a model that is already trained
+    **options: Any,  # those of `hetnb.load` for edge columns
 ) -> Graph:
     "The graph in `data`."
     if hasattr(data, "edge_types"):
@@ -53,8 +64,8 @@ def from_pyg(
     labels = _labels(data, task)
     if data.y is None and not later:
         warn(f"{_NO_LABEL} Until then it can be scored, but not trained on.")
-    return make_graph(
-        _arcs(data, later),
+    graph = make_graph(
+        arcs := _arcs(data, later),
         labels,
         task=label_task(labels, task, "The Data", later),
         splits=splits or given_splits(data.to_dict(), len(labels), nodes_first=True),
@@ -65,3 +76,4 @@ def from_pyg(
         features=data.x,
         provenance={"source": "PyG"} | ({"no_label": _NO_LABEL} if data.y is None else {}),
     )
+    return with_edge_arrays(graph, arcs, _edge_arrays(data), "The Data", **options)

@@ -79,9 +79,19 @@ def _read_products(folder: Path, core: int) -> Graph:
 
 # %% ../../nbs/data/07_sources.ipynb #51d9d9e5
 SAMPLE = Source("hetnb (model-written, model-labelled)", {}, _read_sample)
-SHOP = Source(
-    "hetnb (generated)", {}, _read_shop, dict.fromkeys(["label", "columns", "categorical", "time", "unlabelled"])
+_SHOP_OPTIONS = (
+    "label",
+    "task",
+    "columns",
+    "categorical",
+    "unlabelled",
+    "link",
+    "time",
+    "wait",
+    "label_delay",
+    "periods",
 )
+SHOP = Source("hetnb (generated)", {}, _read_shop, dict.fromkeys(_SHOP_OPTIONS))
 ROMAN_EMPIRE = Source(
     "Wikipedia; Maji et al.", _at(f"{_MAJI_CODE}/DataPrep/data", _ARTICLE), _read_article, {"parser": "en_core_web_md"}
 )
