@@ -13,7 +13,7 @@ import numpy as np
 from ..core.graph import Graph
 from ..core.relation import Events, Keys
 from .aggregates import channels_of
-from .channels import EDGE_COLUMNS, ArcChannel, Channel, KeyChannel, chosen_parts
+from .channels import EDGE_COLUMNS, ArcChannel, Channel, KeyChannel, arc_direction, chosen_parts
 from .event_aggregates import EdgeColumn, edge_columns
 from .problem import Problem
 
@@ -35,13 +35,8 @@ def merged_sides(directed: bool) -> list[Side]:
 MANY_KINDS = 4  # of edge, beyond which each is read at one hop only
 
 
-def _runs_one_way(arcs: np.ndarray, nodes: int) -> bool:
-    return not np.array_equal(np.unique(arcs @ [nodes, 1]), np.unique(arcs @ [1, nodes]))
-
-
-def _arc_sides(name: str, one_way: bool, reads: str) -> list[Side]:
-    apart = [Side(name, "near", direction) for direction in ("in", "out")]
-    return [Side(name, reads), *apart] if one_way else [Side(name, reads)]
+def _arc_sides(name: str, apart: bool, reads: str) -> list[Side]:
+    return [Side(name, reads), *(Side(name, "near", direction) for direction in ("in", "out") if apart)]
 
 
 def _weighted_sides(events: Events, plain: list[Side]) -> list[Side]:
@@ -60,24 +55,28 @@ def _key_sides(keys: Keys, lookup: bool) -> list[Side]:
     return [side._replace(reads="labels"), side._replace(weighting="balanced")]
 
 # %% ../../nbs/models/53_sides.ipynb #b5ce27cf
-def relation_sides(graph: Graph, only: str = "", without: str = "", lookup: bool = False) -> list[Side]:
+def relation_sides(
+    graph: Graph, only: str = "", without: str = "", lookup: bool = False, directed: bool = False
+) -> list[Side]:
     "The sides of the chosen relations. A relation brings its edges' columns and weights, unless those are left out."
     chosen = chosen_parts(graph, only, without)
     if not graph.relations:
-        return _arc_sides("", _runs_one_way(graph.arcs, graph.num_nodes), "all") if chosen else []
+        apart = directed or arc_direction(graph.arcs, graph.num_nodes) == "one way"
+        return _arc_sides("", apart, "all") if chosen else []
     kinds, sides = sum(isinstance(relation, Events) for relation in graph.relations), []
     for relation in graph.relations:
         name = relation.name
         if isinstance(relation, Keys):
             sides += _key_sides(relation, lookup) if name in chosen else []
             continue
+        runs = "one way" if directed else arc_direction(relation.arcs, graph.num_nodes)
         if name in chosen:
-            one_way = _runs_one_way(relation.arcs, graph.num_nodes)
-            plain = _arc_sides(name, one_way, "all" if kinds <= MANY_KINDS else "near")
+            plain = _arc_sides(name, runs == "one way", "all" if kinds <= MANY_KINDS else "near")
             sides += plain if without == EDGE_COLUMNS else plain + _weighted_sides(relation, plain)
         has_columns = name in chosen or (EDGE_COLUMNS in chosen and name != without)
         if has_columns and without != EDGE_COLUMNS and (columns := tuple(edge_columns(relation))):
-            sides += [Side(name, "events", direction, columns=columns) for direction in ("", "in", "out")]
+            directions = ("",) if runs == "by row" else ("", "in", "out")
+            sides += [Side(name, "events", direction, columns=columns) for direction in directions]
     return sides
 
 # %% ../../nbs/models/53_sides.ipynb #8e7e0b76

@@ -227,7 +227,7 @@ class Trees(Learner):
 
     def _sides(self, graph: Graph, options: dict[str, Any], settings: Settings) -> list[Side]:
         if self.spec.uses_relations:
-            return relation_sides(graph, options["only"], options["without"], options["lookup"])
+            return relation_sides(graph, options["only"], options["without"], options["lookup"], settings.directed)
         return merged_sides(settings.directed) if self.spec.uses_graph else []
 
     def _lesson(self, train: Stage, settings: Settings, seed: int, tick: Callable[[], object]) -> _Lesson:
