@@ -22,12 +22,12 @@ from pydantic import Field, TypeAdapter, ValidationError
 from ..core.errors import HetnbError
 from ..core.scores import SCORES
 from ..core.target import Classes, Quantity, Target
+from .aggregates import channels_of
 from .families import Ridge, fences, slope
 from .learner import Cause, Fitted, Learner
 from .problem import Problem, Stage
 from .settings import Settings
 from .spec import ModelConfig, Positive, register
-from .ways import merged
 
 # %% ../../nbs/models/34_propagation.ipynb #b03ca109
 Rule = Literal["agree", "learned", "two_hop"]
@@ -72,7 +72,7 @@ class Spreading(Fitted):
 
     def steps(self, problem: Problem, known: np.ndarray) -> Iterator[np.ndarray]:
         "The terms of Z, without their powers of alpha."
-        sides = merged(problem, self.directed)
+        sides = channels_of(problem, self.directed)
         left, right = (np.maximum(side.degree, 1)[:, None] ** -0.5 for side in (sides[0], sides[-1]))
         left, right = (left, right) if self.normalisation == "symmetric" else (left**2, 1)
         votes, h, hop = self.seeds(known), np.array(self.compatibility), sides[0].label_sum
@@ -153,7 +153,7 @@ def learned(target: Target, train: Stage, settings: Settings) -> tuple[type[Spre
 def _of_classes(target: Classes, train: Stage, settings: Settings) -> tuple[type[Spreading], dict[str, Any]]:
     y = np.zeros((len(train.known), target.width))
     y[train.rows] = target.columns(train.labels)
-    counts = merged(train.problem, settings.directed)[0].label_sum(y).T @ y
+    counts = channels_of(train.problem, settings.directed)[0].label_sum(y).T @ y
     counts += y.sum(axis=0) / y.sum()  # one more neighbour for each class, shared out by the classes' sizes
     sizes = y.sum(axis=0) + 1e-6
     weight = 1 / np.maximum(sizes, 1) if settings.class_weight == "balanced" else np.ones(len(sizes))
@@ -165,7 +165,7 @@ def _of_classes(target: Classes, train: Stage, settings: Settings) -> tuple[type
 def _of_quantity(target: Quantity, train: Stage, settings: Settings) -> tuple[type[Spreading], dict[str, Any]]:
     unit, z = Ridge(*target.unit(train.labels.clip(*fences(train.labels))), 3.0), np.zeros((len(train.known), 1))
     z[train.rows] = unit.signal(train.labels)
-    sums, squares = merged(train.problem, settings.directed)[0].label_sum(np.hstack([z, z**2]))[train.rows].T
+    sums, squares = channels_of(train.problem, settings.directed)[0].label_sum(np.hstack([z, z**2]))[train.rows].T
     correlation = float(np.clip(sums @ z[train.rows, 0] / (squares.sum() + 1), -1, 1))
     return FittedAveraging, {"compatibility": [[correlation, 0.0], [0.0, 1.0]], "unit": unit}
 

@@ -18,7 +18,18 @@ from torch import nn
 
 from ..core.errors import HetnbError, unknown_name
 from ..core.plugins import is_plugin, load_plugin
-from . import adaptive, directed, hops, polynomial, precomputed, residual, stacks, transformers, tuned  # noqa: F401
+from hetnb.models import (  # noqa: F401
+    adaptive,
+    directed,
+    hops,
+    polynomial,
+    precomputed,
+    relational,
+    residual,
+    stacks,
+    transformers,
+    tuned,
+)
 from .own import ARGUMENTS, own_spec
 from .settings import Settings
 from .spec import MODELS, Count, ModelSpec, Positive, Rate

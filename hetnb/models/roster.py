@@ -14,9 +14,9 @@ import scipy.sparse as sp
 
 from ..core.errors import warn
 from ..core.graph import Graph
+from .aggregates import channels_of
 from .problem import Problem
 from .sealed import Integers
-from .ways import merged
 
 # %% ../../nbs/models/62_roster.ipynb #2c516a38
 MAX_WEIGHTED, MAX_WITNESSES = 200_000, 50_000
@@ -59,7 +59,7 @@ class Roster:
 
 def roster_of(problem: Problem, rows: np.ndarray) -> Roster:
     "Weights go to the neighbours of `rows`: if they are too many, to those with the most links to them."
-    graph, heard = problem.graph, merged(problem, directed=False)[0].matrix
+    graph, heard = problem.graph, channels_of(problem, directed=False)[0].matrix
     links = heard[rows].sum(axis=0)
     weighted = np.sort(np.argsort(-links, kind="stable")[: min(np.count_nonzero(links), MAX_WEIGHTED)])
     edges = np.column_stack(heard.nonzero())[:: 1 + heard.nnz // MAX_WITNESSES]

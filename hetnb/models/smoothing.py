@@ -60,7 +60,6 @@ class Smoothing:
     smoother: Voting | Residuals
     directed: bool
     width: int
-    best_epoch: int  # of the base
 
 
 @dataclass
@@ -69,7 +68,7 @@ class FittedSmoothing(Fitted):
     smoothing: Smoothing
 
     def __post_init__(self) -> None:
-        self.n_parameters, self.best_epoch = self.base.n_parameters, self.smoothing.best_epoch
+        self.n_parameters = self.base.n_parameters
 
     def _guesses(self, problem: Problem, known: np.ndarray) -> Guesses:
         return guesses_on(problem, self.smoothing.directed, *self.base.both(problem, known))
@@ -116,12 +115,11 @@ class CorrectAndSmooth(Learner):
             tick()
             tried.append(smoother.tuned(guesses, val, settings.metric))
         best = min(tried, key=lambda pair: pair[0])[1]
-        return FittedSmoothing(base, Smoothing(name, best, settings.directed, target.width, like.best_epoch))
+        return FittedSmoothing(base, Smoothing(name, best, settings.directed, target.width))
 
     def refit(self, stage: Stage, like: Fitted, settings: Settings, seed: int, tick: Callable[[], object]) -> Fitted:
         assert isinstance(like, FittedSmoothing)
         learner, its = _base(like.smoothing.base, self.spec.make(0, 0, settings)[-1], settings)
-        like.base.members[0].best_epoch = like.smoothing.best_epoch
         return FittedSmoothing(cross_fit(learner, stage, like.base.members[0], its, seed, tick), like.smoothing)
 
     def load(self, folder: Path, settings: Settings, in_channels: int, classes: int) -> Fitted:
