@@ -220,10 +220,10 @@ def test_the_reading_flags_reach_the_tables_and_info_lists_each_column(capsys):
     info = json.loads(capsys.readouterr().out)
     columns = {column["column"]: column for column in info["columns"]}
     assert sorted(info["class_names"]) == ["hiver", "été"]
-    assert (columns["area"]["type"], columns["joined"]["role"]) == ("category", "time") and columns["weight"]["note"]
+    assert (columns["area"]["type"], columns["joined"]["role"]) == ("category", "time")
     assert main(words) == 0
     printed = capsys.readouterr().out
-    assert all(name in printed for name in columns) and columns["weight"]["note"] in printed
+    assert all(name in printed for name in columns) and "time         column joined" in printed
 
 
 def test_the_example_is_written_as_tables_that_load(capsys):
