@@ -24,6 +24,9 @@ website:
       - tutorial.ipynb
       - docs/study.md
       - docs/own_graph.md
+      - docs/quantities.md
+      - docs/relations.md
+      - docs/time.md
       - docs/predict.md
       - docs/large_graphs.md
       - docs/datasets.md

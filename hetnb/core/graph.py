@@ -273,7 +273,7 @@ def _messages(graph: Graph, directed: bool) -> list[_Messages]:
     found, relations = [], graph.relations or (Events("edges", graph.arcs if directed else graph.edges),)
     for relation, arcs in zip(relations, _merged(graph, relations), strict=True):
         events = np.arange(len(arcs))
-        if not directed and isinstance(relation, Events):
+        if not directed and isinstance(relation, Events) and not (graph.relations and relation.is_mirrored):
             arcs, events = np.vstack([arcs, arcs[:, ::-1]]), np.tile(events, 2)
         if graph.timeline:
             when = None if relation.times is None else relation.times[events]

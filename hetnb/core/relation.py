@@ -52,6 +52,13 @@ class Events:
         return self.columns[self.weight].to_numpy(np.float64, na_value=1.0)
 
     @cached_property
+    def is_mirrored(self) -> bool:
+        "Whether each event is also listed in reverse, as an undirected graph has them."
+        rest = [self.weights] + ([] if self.times is None else [self.times])
+        events, mirror = (np.column_stack([arcs, *rest]) for arcs in (self.arcs, self.arcs[:, ::-1]))
+        return np.array_equal(events[np.lexsort(events.T)], mirror[np.lexsort(mirror.T)])
+
+    @cached_property
     def hash(self) -> str:
         columns = None if self.columns is None else frame_hash(self.columns)
         return digest(self.name, self.arcs, columns, self.weight, self.times)
