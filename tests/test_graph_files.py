@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import networkx as nx
 import numpy as np
@@ -136,6 +137,12 @@ def test_gml_numbers_as_igraph_writes_them(tmp_path):
     graph = load(tmp_path / "herb.gml")
     np.testing.assert_allclose(graph.columns["h"], [1e-05, np.nan, -2000, 0.15])
     assert list(graph.columns) == ["h"] and graph.node_ids[0] == "a 1e5 0"
+
+
+def test_graphml_without_its_namespace(tmp_path):
+    path = saved(herbs(), "graphml", tmp_path)
+    path.write_text(re.sub("<graphml [^>]*>", "<graphml>", path.read_text("utf-8")), "utf-8")
+    assert load(path).arcs.tolist() == ARCS
 
 
 def test_d3_links_count_the_nodes(tmp_path):

@@ -47,13 +47,18 @@ def _respell_edges(graph: ElementTree.Element) -> list[str | None]:
     return [edge.get("kind") for edge in edges]
 
 # %% ../../nbs/data/41_gexf.ipynb #7ef23e9b
+def _constant(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    spells = list(dict.fromkeys(spell[0] for spell in value))
+    return spells[0] if len(spells) == 1 else {"changing": spells}
+
+
 def _unmark(row: dict[str, Any]) -> None:
-    for marked in [name for name in row if name.startswith(_MARK)]:
-        value = row.pop(marked)
-        if isinstance(value, list):
-            spells = list(dict.fromkeys(spell[0] for spell in value))
-            value = spells[0] if len(spells) == 1 else {"changing": spells}
-        row[marked.removeprefix(_MARK)] = value
+    "The columns come first, and GEXF's own fields give way to them."
+    columns = {name.removeprefix(_MARK): _constant(row.pop(name)) for name in list(row) if name.startswith(_MARK)}
+    fields = {name: row.pop(name) for name in list(row)}
+    row |= columns | fields | columns
 
 
 def _name_nodes(network: Any, has_column: bool) -> None:

@@ -12,6 +12,7 @@ import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from ..core.errors import HetnbError
 from ..core.graph import Graph
@@ -139,11 +140,21 @@ def _xml(path: Path, encoding: str | None) -> Any:
         return io.BytesIO(file.read())
 
 # %% ../../nbs/data/15_graph_files.ipynb #90ca21c2
+def _graphml_networks(file: Any) -> list[Any]:
+    import networkx as nx
+
+    reader, root = nx.GraphMLReader(force_multigraph=True), ElementTree.parse(file).getroot()
+    for element in root.iter():
+        element.tag = element.tag if "}" in element.tag else f"{{{reader.NS_GRAPHML}}}{element.tag}"
+    keys = reader.find_graphml_keys(root)
+    return [reader.make_graph(graph, *keys) for graph in root.findall(f"{{{reader.NS_GRAPHML}}}graph")]
+
+
 def _read_network(path: Path, kind: str, encoding: str | None, label_is_class: bool) -> Any:
     import networkx as nx
 
     if kind == "GraphML":
-        networks = list(nx.GraphMLReader(force_multigraph=True)(path=_xml(path, encoding)))
+        networks = _graphml_networks(_xml(path, encoding))
         if len(networks) != 1:
             raise ValueError(f"it holds {len(networks)} graphs in GraphML's namespace, where hetnb takes one")
         return networks[0]
