@@ -130,7 +130,9 @@ def test_options_choose_the_edge_columns():
 @pytest.mark.parametrize(
     ("name", "cells", "reason"),
     [
-        ("Type", ["Directed"], "the same for every edge"),
+        ("batch", ["a"], "the same for every edge"),
+        ("Type", ["Directed", "Undirected"], "whether an edge is directed"),
+        ("Weight", ["1.0"], "every edge weighs 1"),
         ("memo", [f"note {row}" for row in range(SIZE)], "nearly all its values differ"),
         ("amount", ["1", "2", "4o"], "row 2.*'4o'"),
         ("weight", ["light", "heavy"], "not a finite number"),
@@ -163,7 +165,7 @@ def test_an_edge_column_that_is_named_must_serve(options, message):
 def test_an_undirected_network_has_each_event_both_ways():
     network = nx.path_graph(4)
     nx.set_node_attributes(network, dict(enumerate([0.5, -1, 2, 3])), "label")
-    plain = load(network, task="regression", label="label")
+    plain = load(network, task="regression")
     nx.set_edge_attributes(network, {(0, 1): 2, (1, 2): -3, (2, 3): 4}, "weight")
     graph = load(network, task="regression")
     assert graph.fingerprint == plain.fingerprint and graph.labels.tolist() == [0.5, -1, 2, 3]
@@ -212,6 +214,15 @@ def test_links_beside_edges_and_in_a_folder(tmp_path):
     assert names(graph) == ["edges", "nothing (link)", "venue"] and graph.edges.tolist() == [[0, 1], [0, 4], [2, 3]]
     assert members(graph.relations[2]) == members(load(FILMS, links={"venue": venues}).relations[0])
     assert members(graph.relations[2]) == {"0": [0, 1], "1": [1]} and load(tmp_path, links="none").relations == ()
+
+
+def test_keys_that_a_spreadsheet_rewrote():
+    assert load(nodes(card=["1007", "1.007E+03", "1007.0", "8"]), link="card").relations[0].keys.tolist() == [
+        "1007",
+        "8",
+    ]
+    with pytest.raises(HetnbError, match=r"row 1: card is 4.11111E\+15.*rounded"):
+        load(nodes(card=["1007", "4.11111E+15"]), link="card")
 
 
 def test_a_large_key_is_no_clique():

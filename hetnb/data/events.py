@@ -74,6 +74,7 @@ def _kinds(column: pd.Series, where: str) -> dict[str, str]:
     return names
 
 # %% ../../nbs/data/26_events.ipynb #70050abe
+_GEPHI_TYPES = {"directed", "undirected", "mutual"}
 _DATED = r"(?i)(^|[\W_])(date|time|datetime|timestamp|ts|year|day|when|created|at)$|^(date|time)[\W_]"
 
 
@@ -134,12 +135,16 @@ def _decide(table: pd.DataFrame, where: str, options: dict[str, Any]) -> _Decisi
         if options.get("weight") is not None:
             raise
         typed[str(weight)], weight = Typed(Format(""), reason=_cause(error, where)), None
+    if weight and options.get("weight") is None and (np.nan_to_num(typed[weight].values, nan=1) == 1).all():
+        typed[weight], weight = typed[weight]._replace(reason="every edge weighs 1"), None
     try:
         kinds = _kinds(table[kind], where) if kind else {}
     except HetnbError as error:
         if options.get("edge_type") is not None:
             raise
         warn(f"{error} Until then it does not tell relations apart.")
+    if kind and options.get("edge_type") is None and kinds and set(map(str.lower, kinds)) <= _GEPHI_TYPES:
+        typed[kind], kinds = Typed(Format("category"), reason="it only says whether an edge is directed"), {}
     if len(kinds) < 2 and options.get("edge_type") is None:
         kind, kinds = None, {}
     in_time, undated = options.get("time") is not None, None

@@ -153,7 +153,7 @@ def conform(graph: Graph, schema: Schema) -> Graph:
         labels=labels.values,
         class_names=labels.classes,
         columns=_conformed_columns(graph, schema),
-        timeline=schema.time and _conformed_timeline(graph, schema.time),
+        timeline=_conformed_timeline(graph, schema.time) if schema.time else None,
     )
     return (
         graph.with_relations(_conformed_relations(graph, schema)) if schema.relations else replace(graph, relations=())

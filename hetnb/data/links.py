@@ -25,7 +25,7 @@ from ..core.relation import Keys
 from ..core.tabular import MISSING, as_text, column_key
 from .column_types import NAMED_AS_ID
 from .dates import DATE
-from .edge_table import as_ids, match_ids, refuse_rounded
+from .edge_table import as_ids, match_ids, refuse_exponents, refuse_rounded
 from .headings import SUFFIXES, USUAL_NAMES, Table, bare_name, files_in, is_unnamed, named_column, open_table
 from .levels import VAGUE, are_letter_codes, plain, without_point_zero
 from .schema import Link
@@ -56,7 +56,8 @@ def parse_links(table: pd.DataFrame, given: str | Sequence[str] | None, where: s
     return list(dict.fromkeys(_link(table, spec, where) for spec in specs if spec != "none" or spec in table.columns))
 
 # %% ../../nbs/data/27_links.ipynb #5b618aee
-PLACEHOLDERS = (*MISSING, *VAGUE, "-1", "--", "nil", "n.a.", "n/d", "(none)", "(null)", "(blank)", "(unknown)")
+PLACEHOLDERS: tuple[str, ...] = (*MISSING, *VAGUE, "-1", "--", "nil", "n.a.", "n/d", "(none)", "(null)")
+PLACEHOLDERS += ("(blank)", "(unknown)")
 PLACEHOLDERS += ("not set", "(not set)", "not specified", "unspecified", "not provided", "not applicable", "0.0.0.0")
 
 
@@ -66,7 +67,8 @@ def _cells(column: pd.Series, mark: str | None, where: str) -> tuple[np.ndarray,
     if column.dtype == object:  # cells may be lists
         spread = column.set_axis(rows).explode()
         rows, column = spread.index.to_numpy(), spread.set_axis(column.index[spread.index])
-    text = as_ids(column, where).reset_index(drop=True)
+    refuse_exponents(text := as_ids(column, where), where)
+    text = text.reset_index(drop=True)
     if mark is None:
         return rows, text
     parts = pc.split_pattern(pa.chunked_array(pa.array(text, pa.large_string())).combine_chunks(), mark)
@@ -83,7 +85,7 @@ def _digits(values: pd.Series) -> int | None:
 def _keys(link: Link, rows: np.ndarray, cells: pd.Series, where: str, later: bool) -> tuple[Keys, Link]:
     codes, found = pd.factorize(cells)
     values = without_point_zero(pd.Series(found, dtype=str))
-    values = values.mask(exponent := values.str.fullmatch(r"\d(\.\d+)?e\+(0\d|10)"), values[exponent].map(plain))
+    values = values.mask(exponent := values.str.fullmatch(r"\d(\.\d+)?[eE]\+\d\d"), values[exponent].map(plain))
     if not later:
         link = replace(link, digits=_digits(values), na_is_key=are_letter_codes(values))
     elif link.digits is not None:
@@ -199,9 +201,10 @@ def named_as_code(name: str) -> bool:
 
 def _could_link(column: pd.Series) -> tuple[str | None, int]:
     "The mark between its keys, and how many keys recur."
-    if column.dtype.kind in "bM" or (column.dtype.kind == "f" and (column.abs() > 2**24).any()):
+    try:
+        text = _cells(column, None, "")[1].loc[lambda text: ~text.str.lower().isin((*PLACEHOLDERS, "true", "false"))]
+    except HetnbError:  # its numbers are rounded
         return None, 0
-    text = _cells(column, None, "")[1].loc[lambda text: ~text.str.lower().isin(PLACEHOLDERS)]
     are_numbers = text.str.fullmatch(r"[-+$€£]?[\d.,]+%?").mean() > 0.5 and text.str.count(r"\.").mean() < 2
     if text.empty or text.str.fullmatch(DATE).mean() > 0.5 or text.str.len().mean() > 200:
         return None, 0

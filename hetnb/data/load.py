@@ -143,8 +143,7 @@ def _read(kind: str, data: Any, options: dict[str, Any]) -> Graph:
             return networkx_graph(data, **options)
         case "a Graph":
             return data
-    like = options.pop("like", None)
-    options |= {"task": like.task, "later": True} if like else {}
+    options |= {"task": options["like"].task, "later": True} if "like" in options else {}
     graph = read_npz(data, **options) if kind == "an .npz file" else from_pyg(data, **options)
     if kind == "a PyG Data" or graph.provenance.get("source") == data.name:  # not a file that hetnb wrote
         warn_dropped(graph, "The Data" if kind == "a PyG Data" else str(data))

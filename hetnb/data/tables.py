@@ -130,7 +130,7 @@ def _check_edge_times(reading: _Reading, where: str) -> None:
         )
     if edges.time and not time:
         warn(f"{where}: without --time, nodes are not split in time, and {edges.time!r} only describes the edges.")
-    elif edges.time:
+    elif edges.time and time:
         reading.notes["time"]["edge_time"] = edges.time
         if (edges.time_format.kind == "numeric") != (time.format.kind == "numeric"):
             raise HetnbError(
@@ -286,7 +286,7 @@ def _graph(nodes: Any, name: str, options: dict[str, Any]) -> Graph:
 def read_again(graph: Graph, like: Schema) -> Graph | None:
     "The tables of `graph` as `like` reads them, if it has kept them."
     options = _SOURCES.get(graph)
-    return options and _graph(options["nodes"], graph.name, options | {"like": like})
+    return _graph(options["nodes"], graph.name, options | {"like": like}) if options else None
 
 # %% ../../nbs/data/03_tables.ipynb #aff1ed00
 def table_graph(folder: str | Path | None = None, **options: Any) -> Graph:
