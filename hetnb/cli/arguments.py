@@ -44,7 +44,8 @@ def _add_data(parser: argparse.ArgumentParser, has_slurm: bool) -> None:
         time += f"; with --slurm, also the {declared(Slurm)['time'].__metadata__[-1]}"
         wait += ", such as 30d; with --slurm and no value, stay until the jobs end"
     add("--time", action="append", help=time)
-    add("--wait", action="append", help=wait, **({"nargs": "?", "const": "true"} if has_slurm else {}))
+    as_switch: dict[str, Any] = {"nargs": "?", "const": "true"} if has_slurm else {}
+    add("--wait", action="append", help=wait, **as_switch)
 
 # %% ../../nbs/cli/00_arguments.ipynb #fbfaa979
 _UNUSUAL: dict[str, dict[str, Any]] = {

@@ -142,7 +142,7 @@ def editions(runs: pd.DataFrame) -> pd.Series:
     'For each row, what tells its model from others of that name, such as `revision 1`; `""` for a plain one.'
 
     def edition(source: str, revision: int, relations: str) -> str:
-        parts = [source[:6], revision and f"revision {revision}", relations and f"relations {relations[:6]}"]
+        parts = [source[:6], f"revision {revision}" if revision else "", relations and f"relations {relations[:6]}"]
         return ", ".join(filter(None, parts))
 
     absent = {"model_hash": "", "revision": 0, "relations_hash": ""}
