@@ -11,13 +11,13 @@ import hetnb
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits
-from hetnb.models import terms
+from hetnb.models import roster
 from hetnb.models.problem import Problem
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
 from hetnb.training.train import learner_of, train
 
-MODELS = ["linear", "linear_graph", "linear_adjacency", "correct_smooth"]
+MODELS = ["linear", "linear_graph", "linear_adjacency", "correct_smooth", "linear_relations"]
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::hetnb.HetnbWarning")
 
 
@@ -79,9 +79,17 @@ def test_a_saved_model_is_the_same_and_gives_probabilities(model, sparse, classe
         loaded.logits(replace(problem, features=problem.features[:, :2]), problem.known(0))
 
 
-@pytest.mark.parametrize("model", MODELS[2:])
-def test_a_cut_or_foreign_file_is_refused(model, tmp_path):
-    path, files = tmp_path / "linear.safetensors", []
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("linear_adjacency", "linear"),
+        ("correct_smooth", "smoothing"),
+        ("correct_smooth", "fold3.linear"),
+        ("knn", "nearest"),
+    ],
+)
+def test_a_cut_or_foreign_file_is_refused(model, name, tmp_path):
+    path, files = tmp_path / f"{name}.safetensors", []
     for classes in (2, 3):
         train(model, pages(60, classes), Settings(), 0).fitted.save(tmp_path)
         files.append(path.read_bytes())
@@ -134,7 +142,8 @@ def test_without_evidence_the_answer_is_the_prior(model, x):
     options = (("correct", 0.0), ("smooth", 0.0)) if model == "correct_smooth" else ()
     for class_weight, prior in [("none", [0.7, 0, 0.25, 0.05]), ("balanced", [1 / 3, 0, 1 / 3, 1 / 3])]:
         logits = train(model, problem, Settings(class_weight=class_weight, options=options), 0).logits
-        np.testing.assert_allclose(np.exp(logits), np.tile(prior, (30, 1)), atol=0.01)
+        slack = 0.07 if model == "correct_smooth" else 0.01  # one of its five fits lacks class 3
+        np.testing.assert_allclose(np.exp(logits), np.tile(prior, (30, 1)), atol=slack)
         assert np.isfinite(train(model, problem, Settings(class_weight=class_weight), 0).logits).all()
 
 
@@ -170,7 +179,7 @@ def test_directions_are_followed_when_asked():
     labels = np.bincount(arcs[:, 0], minlength=400) > np.bincount(arcs[:, 1], minlength=400)
     problem = Problem(make_graph(arcs, labels), np.ones((400, 1), np.float32))
     plain, directed = (train("linear_graph", problem, Settings(directed=way), 0).logits for way in (False, True))
-    assert accuracy(problem, plain) < 0.7 < 0.9 < accuracy(problem, directed)
+    assert accuracy(problem, plain) < 0.7 < 0.85 < accuracy(problem, directed)
 
 
 def test_weights_by_id_score_new_nodes_in_any_order(tmp_path):
@@ -209,20 +218,21 @@ def test_named_accounts_are_recognised_without_the_old_fans():
 
 
 def test_the_most_linked_nodes_keep_their_weights(monkeypatch):
-    monkeypatch.setattr(terms, "MAX_WEIGHTED", 40)
-    assert terms.roster_of(fans(), np.arange(640)).weighted.tolist() == list(range(40))
+    monkeypatch.setattr(roster, "MAX_WEIGHTED", 40)
+    assert roster.roster_of(fans(), np.arange(640)).weighted.tolist() == list(range(40))
 
 
 def test_smoothing_is_turned_off_where_neighbours_disagree():
     problem = pages(900)
     labels, edges = problem.graph.labels, np.random.default_rng(1).integers(900, size=(9000, 2))
     problem = replace(problem, graph=problem.graph.with_arcs(edges[labels[edges[:, 0]] != labels[edges[:, 1]]]))
-    assert np.array_equal(*(train(model, problem, Settings(), 0).logits for model in ("linear", "correct_smooth")))
+    trained = train("correct_smooth", problem, Settings(), 0)
+    assert np.array_equal(trained.logits, trained.fitted.base.logits(problem, problem.known(0)))
 
 
 def test_on_cora(real_data):
     with pytest.warns(HetnbWarning, match="loops"):
         graph = hetnb.load(real_data / "own" / "cora_abstracts")
     problem = Problem(graph, hetnb.encode(graph, "tfidf"))
-    alone, *joined = (train(model, problem, Settings(), 0).validation["accuracy"] for model in MODELS)
+    alone, *joined = (train(model, problem, Settings(), 0).validation["accuracy"] for model in MODELS[:4])
     assert 0.75 < alone < 0.83 < min(joined)

@@ -121,7 +121,7 @@ class Linear(Learner):
         (train, val), options = problem.stages(split), self.spec.make(0, 0, settings)
         train, val = sampled(train, options.rows, seed), sampled(val, options.rows and 1 + options.rows // 3, seed)
         recipe, penalty = self._recipe(train, options, settings.directed), options.penalty
-        families = families_for(problem.graph.target, train.labels, settings)
+        families = families_for(train.problem.graph.target, train.labels, settings)
         tried = [fit_weights(recipe, its, train, val, None if penalty == "auto" else penalty, tick) for its in families]
         return min(tried, key=lambda pair: validation_loss(val, pair[1], settings.metric))[0]
 

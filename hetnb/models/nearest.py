@@ -163,7 +163,7 @@ class Nearest(Learner):
     def fit(self, problem: Problem, split: int, settings: Settings, seed: int, tick: Callable[[], object]) -> Fitted:
         (train, val), (ks, rows), tried = problem.stages(split), self.spec.make(0, 0, settings), []
         train, val = sampled(train, rows, seed), sampled(val, JUDGES, seed)
-        ks, unweighted = sorted({min(k, len(train.rows)) for k in ks}), np.ones(problem.graph.target.width)
+        ks, unweighted = sorted({min(k, len(train.rows)) for k in ks}), np.ones(train.problem.graph.target.width)
         for model in _models(train, POWERS, settings, seed):
             tick()
             outputs = replace(model, class_weight=unweighted).outputs(val.problem, val.problem.features[val.rows], ks)

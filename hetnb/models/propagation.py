@@ -188,7 +188,7 @@ class Propagation(Learner):
 
     def fit(self, problem: Problem, split: int, settings: Settings, seed: int, tick: Callable[[], object]) -> Fitted:
         (train, val), (rules, normalisations, alphas, hops) = problem.stages(split), self.spec.make(0, 0, settings)
-        target, tried = problem.graph.target, []
+        target, tried = train.problem.graph.target, []
         kind, fields = learned(target, train, settings)
         for rule, normalisation in product(rules, normalisations):
             models = [kind(rule, normalisation, alpha, hops, settings.directed, **fields) for alpha in alphas]

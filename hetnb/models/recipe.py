@@ -81,7 +81,7 @@ def _hops(recipe: Recipe, problem: Problem, x: Matrix) -> Iterator[Term]:
     on_merged = recipe.hops and any(not way.relation for way in recipe.ways)
     matrices = hop_matrices(problem, recipe.directed, recipe.aggregate) if on_merged else []
     for at, way in enumerate(recipe.ways if recipe.hops else ()):
-        channel = way.channel(problem)
+        channel = way.evened(problem)
         hop, present = (matrices[at], channel.degree > 0) if on_merged else (Mean(channel), None)
         for hops in range(1, 2 if way.unit or way.direction == "keys" else recipe.hops + 1):
             name, group = f"hop {hops} {way.name}", f"hops {way.relation}"

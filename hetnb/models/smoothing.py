@@ -30,7 +30,7 @@ Base = Literal["linear", "linear_graph", "trees"]
 BASES: dict[str, tuple[str, dict[str, Any]]] = {
     "linear": ("linear", {}),
     "linear_graph": ("linear_graph", {"labels": False}),
-    "trees": ("trees_graph", {"labels": False, "rate": 0.05}),
+    "trees": ("trees_graph", {"labels": False, "random_cuts": True, "stop_after": 30}),
 }
 
 
@@ -104,7 +104,7 @@ class CorrectAndSmooth(Learner):
 
     def fit(self, problem: Problem, split: int, settings: Settings, seed: int, tick: Callable[[], object]) -> Fitted:
         (train, val), (name, given, rows) = problem.stages(split), self.spec.make(0, 0, settings)
-        (learner, its), target = _base(name, rows, settings), problem.graph.target
+        (learner, its), target = _base(name, rows, settings), train.problem.graph.target
         like = learner.fit(problem, split, its, seed, tick)
         base = cross_fit(learner, train, like, its, seed, tick)
         both = base.both(train.problem, train.known)

@@ -7,7 +7,7 @@ __all__ = ['FADING', 'Way', 'merged_ways', 'relation_ways', 'Mean', 'hop_matrice
 
 # %% ../../nbs/models/61_ways.ipynb #9620c74a
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,6 +20,7 @@ from hetnb.models.channels import (
     ArcChannel,
     Channel,
     KeyChannel,
+    arc_direction,
     out_of_fold,
     relation_channels,
 )
@@ -27,6 +28,7 @@ from .problem import Problem
 
 # %% ../../nbs/models/61_ways.ipynb #e54887c9
 def _related(problem: Problem, directed: bool) -> list[Channel]:
+    "Making a channel costs nothing: it builds its matrices when first used."
     if (key := ("relation channels", directed)) not in problem.cache:
         problem.cache[key] = relation_channels(problem.graph, directed)
     return problem.cache[key]
@@ -56,6 +58,12 @@ class Way:
             problem.cache[self] = channel.weighted(np.maximum(channel.relation.weights / self.unit, 0))
         return problem.cache[self]
 
+    def evened(self, problem: Problem) -> Channel:
+        "Its channel, in which each of a row's keys has the same say, however many rows share it."
+        if not isinstance(channel := self.channel(problem), KeyChannel):
+            return channel
+        return problem.cache.setdefault(("evened", self), replace(channel, balanced=True))
+
     def _empty(self, graph: Graph) -> Channel:
         common, none = (self.relation, graph.num_nodes, graph.timeline), np.empty((0, 2), np.int64)
         if self.direction == "keys":
@@ -69,8 +77,14 @@ def merged_ways(directed: bool) -> tuple[Way, ...]:
 
 def relation_ways(problem: Problem, directed: bool, parts: Sequence[str]) -> tuple[Way, ...]:
     "Those of the relations among `parts`. Weights count if the edge columns are among them too."
-    ways = []
-    for channel in (its for its in _related(problem, directed) if its.name in parts):
+    graph, ways = problem.graph, []
+    arcs = (
+        {its.name: its.arcs for its in graph.relations if isinstance(its, Events)}
+        if graph.relations
+        else {"edges": graph.arcs}
+    )
+    apart = {name for name, its in arcs.items() if directed or arc_direction(its, graph.num_nodes) == "one way"}
+    for channel in (its for name in parts for its in _related(problem, name in apart) if its.name == name):
         units = [0.0]
         if isinstance(channel, ArcChannel) and channel.relation.weight and EDGE_COLUMNS in parts:
             weights = channel.relation.weights[channel.own_events()[2]]
@@ -125,12 +139,15 @@ def hearsay(
     problem: Problem, ways: Sequence[Way], known: np.ndarray, signal: Callable[[np.ndarray], np.ndarray], hops: int
 ) -> list[np.ndarray]:
     "For each way, (nodes, columns) float32. `signal` turns labels into centred columns."
-    channels = [way.channel(problem) for way in ways]
+    plain, channels = [way.channel(problem) for way in ways], [way.evened(problem) for way in ways]
 
     def compute(labels: np.ndarray) -> np.ndarray:
         votes = np.column_stack([signal(labels), problem.graph.target.is_known(labels)])
-        near = [channel.label_sum(votes) for channel in channels]
-        columns = [[_shrunk(its, by) for its in near] for by in (1, 8)]
+        counted = [channel.label_sum(votes) for channel in plain]
+        near = [
+            its if new is old else new.label_sum(votes) for old, new, its in zip(plain, channels, counted, strict=True)
+        ]
+        columns = [[_shrunk(its, by) for its in sums] for sums, by in [(counted, 1), (counted, 8), (near, 0.5)]]
         if hops > 1:
             first = [its / np.maximum(channel.degree, 1)[:, None] for channel, its in zip(channels, near, strict=True)]
             columns.append([_shrunk(Mean(channel) @ its, 0.01) for channel, its in zip(channels, first, strict=True)])
