@@ -36,7 +36,8 @@ _ROW_NUMBERS = ("Unnamed: 0", "__null_dask_index__")
 
 
 def _with_partitions(part: pd.DataFrame, place: Path) -> pd.DataFrame:
-    named = dict(map(unquote, name.split("=", 1)) for name in place.parent.parts if "=" in name)
+    pairs = [name.split("=", 1) for name in place.parent.parts if "=" in name]
+    named = {unquote(name): unquote(value) for name, value in pairs}
     values = {name: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in named.items()}
     return part.assign(**{name: value for name, value in values.items() if name not in part})
 

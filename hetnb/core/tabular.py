@@ -249,9 +249,9 @@ def _parse_batch(cells: pa.Array, count: int, decimal: str | None, fixed: bool) 
         if decimal != ",":
             pc.if_else(blank[:99], None, cells[:99]).cast(pa.float64())  # a failing cast is slow, so try a few first
             plain = np.array(pc.if_else(blank, None, cells).cast(pa.float64())).reshape(count, -1)
-            pointed = np.array(pc.and_not(pc.match_substring(cells, "."), blank)).reshape(count, -1).any(axis=1)
+            pointed = np.array(pc.and_not(pc.match_substring(cells, "."), blank)).reshape(count, -1)
             for values, missing, zero, point in zip(plain, gaps, padded, pointed, strict=True):
-                yield Numbers(values, missing, padded=zero, mark="." if point else decimal)
+                yield Numbers(values, missing, padded=zero, mark="." if point.any() else decimal)
             return
     possible = pc.match_substring_regex(cells, "(?i)^([-+−0-9.,e%'’ \u202f\u00a0]+|true|false|[+-]?inf(inity)?)$")
     encoded = pc.dictionary_encode(pc.if_else(possible, cells, ""))

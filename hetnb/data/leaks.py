@@ -19,7 +19,7 @@ import scipy.sparse as sp
 from ..core.files import digest
 from ..core.graph import Graph, Matrix, dense
 from ..core.relation import Events, Keys
-from ..core.target import Classes, Quantity
+from ..core.target import Classes, Quantity, Target
 
 # %% ../../nbs/data/13_leaks.ipynb #b6ca7de0
 DECISIVE = 0.9
@@ -167,7 +167,12 @@ class _ClassJudge(_Judge):
 
 
 @singledispatch
-def _judge(target: Classes, labels: np.ndarray) -> _Judge:
+def _judge(target: Target, labels: np.ndarray) -> _Judge:
+    raise NotImplementedError(f"Leaks cannot be judged for {target}.")
+
+
+@_judge.register
+def _class_judge(target: Classes, labels: np.ndarray) -> _Judge:
     return _ClassJudge(labels, target.names)
 
 

@@ -73,7 +73,7 @@ class _Offer(NamedTuple):
 
 
 @singledispatch
-def _offer(target: Target) -> _Offer:
+def _offer(target: Target | None) -> _Offer:
     reason = "needs a quantity, and the label has classes. Use h_adj, or load the graph with --task regression"
     return _Offer({"all": METRICS, "default": DEFAULT_METRICS}, set(OF_QUANTITY), reason)
 
