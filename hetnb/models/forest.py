@@ -160,7 +160,8 @@ def _rebuild(text: str, about: dict[str, Any], arrays: dict[str, np.ndarray]) ->
         sums = [record(LevelSums, f"rich {at}") for at in range(len(arrays["rich"]))]
         rich = Rich(arrays["rich"], arrays["hidden"], sums, record(Trainees, "trainees"))
     projections = [record(Projection, at) for at in range(sum(name.startswith("axes.") for name in arrays))]
-    fields = {name: about[name] for name in _PLAIN if name in about} | {name: arrays[name] for name in _ARRAYS}
+    fields: dict[str, Any] = {name: about[name] for name in _PLAIN if name in about}
+    fields |= {name: arrays[name] for name in _ARRAYS}
     design = Design(projections=projections, sides=sides, signal=record(Signal, "signal"), rich=rich, **fields)
     return FittedTrees(text, design, record(Gaps, "gaps") or NO_GAPS, tuple(about.get("unit", (0, 1))))
 

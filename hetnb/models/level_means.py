@@ -67,7 +67,7 @@ def level_means(
     (seen,) = np.nonzero(np.isin(codes, saved.codes))
     levels, sums = np.searchsorted(saved.codes, codes[seen]), np.zeros((graph.num_nodes, saved.sums.shape[2]))
     sums[seen], scale = saved.sums.sum(axis=0)[levels], np.ones(graph.num_nodes)
-    if graph.timeline:
+    if graph.timeline and np.isfinite(trainees.until[0]):
         channel, values = level_channel(graph, codes), signal(graph.target, known)
         later = channel.label_sum(values * (graph.timeline.times > trainees.until)[:, None])
         has_all = graph.timeline.label_horizon >= trainees.until
