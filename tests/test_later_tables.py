@@ -181,6 +181,23 @@ def test_relations_keep_their_names_columns_and_levels(loaded_first):
     assert values(graph.relations[2].columns["via"]) == [None]
 
 
+def test_a_graph_without_its_tables_is_brought_into_line():
+    dates = pd.date_range("2024-01-01", periods=SIZE)
+    then = table(label=[1.5, 2, -3], zip=["04109", "80331"], joined=dates, device="ab")
+    edges = PAYMENTS.assign(date=dates, v=["[1, 2]", "[3, 4]"] * 15)
+    options = {"link": "device", "time": "joined", "edge_time": "date"}
+    graph = load(
+        nodes=then, edges=edges, task="regression", wait="2d", edge_type="none", edge_columns="amount,v", **options
+    )
+    copy = replace(load(nodes=then.assign(zip=[4109, 80331] * 15), edges=edges, unlabelled="2", **options))
+    found = load_like(copy, schema_of(graph))
+    assert found.labels[0] == 1.5 and np.isnan(found.labels[1]) and found.columns_hash == graph.columns_hash
+    assert list(found.relations[0].columns) == ["amount", "v[0]", "v[1]"]
+    assert found.edge_index().tolist() == graph.edge_index().tolist() and found.timeline.wait == 172_800
+    with pytest.raises(HetnbError, match="lacks the link 'device'"):
+        load_like(replace(load(nodes=then, edges=edges)), schema_of(graph))
+
+
 def test_later_edges_need_only_the_columns_that_the_model_reads():
     graph = load(nodes=table(label=[0, 1]), edges=PAYMENTS)
     with pytest.raises(HetnbError, match="lacks the edge column 'amount'"):

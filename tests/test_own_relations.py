@@ -295,7 +295,7 @@ def test_a_label_that_has_not_arrived_neither_trains_nor_validates():
     assert [*train, *val] == list(range(30)) and len(val) in (7, 8)  # node 29's arrives on day 50, when 48 is scored
 
 
-@pytest.mark.parametrize(("name", "made"), [("date", DAYS.astype(str)), ("created_at", DAYS.as_unit("s").asi8)])
+@pytest.mark.parametrize(("name", "made"), [("date", DAYS.astype(str)), ("made", DAYS.as_unit("s").asi8)])
 def test_an_edges_date_says_when_it_is_heard_and_is_no_feature(name, made):
     table = edges(**{name: np.roll(made, -5)}, amount=[1, 2])
     given = {"nodes": nodes(joined=DAYS), "edges": table, "time": "joined"}
@@ -326,6 +326,13 @@ def test_an_edges_date_says_when_it_is_heard_and_is_no_feature(name, made):
 def test_times_that_cannot_be(options, message):
     with pytest.raises(HetnbError, match=message):
         load(nodes=nodes(joined=DAYS, step=range(SIZE)), edges=edges(date=DAYS, gappy=["2024-01-01", ""]), **options)
+
+
+def test_a_number_that_is_only_named_like_a_date_can_be_cleared():
+    given = {"nodes": nodes(step=range(SIZE)), "edges": edges(call_time=[30, 45]), "time": "step"}
+    assert load(**given).provenance["undated_edges"] == "call_time"
+    assert "undated_edges" not in load(**given, edge_time="none").provenance
+    assert list(load(**given, edge_columns="call_time").relations[0].columns) == ["call_time"]
 
 
 def test_real_relations(real_data):

@@ -20,7 +20,7 @@ from ..core.graph import Graph
 from ..core.relation import Events
 from ..core.tabular import as_text, check_clear, decimal_mark, parse_numbers
 from .column_types import Typed, amounts, guess_column, read_columns, typed_frame, warn_left_out
-from .dates import read_times
+from .dates import kind_of_time, read_times
 from hetnb.data.headings import (
     bare_name,
     choose_column,
@@ -74,8 +74,12 @@ def _kinds(column: pd.Series, where: str) -> dict[str, str]:
     return names
 
 # %% ../../nbs/data/26_events.ipynb #70050abe
-_GEPHI_TYPES = {"directed", "undirected", "mutual"}
 _DATED = r"(?i)(^|[\W_])(date|time|datetime|timestamp|ts|year|day|when|created|at)$|^(date|time)[\W_]"
+
+
+def _says_direction(levels: Collection[str]) -> bool:
+    "As Gephi's column `Type` does."
+    return {level.lower() for level in levels} <= {"directed", "undirected", "mutual"}
 
 
 def _cause(error: HetnbError, where: str) -> str:
@@ -104,15 +108,45 @@ def _feature(column: pd.Series, where: str, decimal: str | None, insisted: bool)
         return typed if typed.values is None else typed._replace(reason="")
     if len(typed.format.levels or ()) > MAX_LEVELS:
         return typed._replace(reason=f"it has over {MAX_LEVELS} levels; to use it, name it in --edge-columns")
+    if typed.format.levels and _says_direction(typed.format.levels):
+        return typed._replace(reason="it only says whether an edge is directed")
     if typed.values.ndim == 1 and pd.Series(typed.values).nunique(dropna=False) <= 1:
         return typed._replace(reason="it is the same for every edge")
     return typed
 
 
-def _is_dated(name: str, typed: Typed) -> bool:
-    return typed.kind == "date" or (typed.kind in ("numeric", "text", "") and bool(re.search(_DATED, bare_name(name))))
+def _is_dated(name: str, typed: Typed, insisted: bool) -> bool:
+    "Numbers may be dates by their name or their size, unless the user says that they are a feature."
+    if typed.kind == "date" or insisted or typed.format.kind not in ("numeric", "text", ""):
+        return typed.kind == "date"
+    are_counts = typed.format.kind == "numeric" and (np.nan_to_num(typed.values) < 1e14).all()
+    return bool(re.search(_DATED, bare_name(name))) or (
+        are_counts and kind_of_time(typed.values) in ("epoch", "digits")
+    )
 
 # %% ../../nbs/data/26_events.ipynb #d3cc3d0d
+def _tried_weights(column: pd.Series, where: str, decimal: str | None, insisted: bool) -> Typed:
+    try:
+        typed = _weights(column, where, decimal)
+    except HetnbError as error:
+        if insisted:
+            raise
+        return Typed(Format(""), reason=_cause(error, where))
+    is_plain = not insisted and (np.nan_to_num(typed.values, nan=1) == 1).all()
+    return typed._replace(reason="every edge weighs 1" * bool(is_plain))
+
+
+def _tried_kinds(column: pd.Series, where: str, insisted: bool) -> dict[str, str]:
+    try:
+        kinds = _kinds(column, where)
+    except HetnbError as error:
+        if insisted:
+            raise
+        warn(f"{error} Until then it does not tell relations apart.")
+        return {}
+    return kinds if insisted or (len(kinds) > 1 and not _says_direction(kinds)) else {}
+
+
 class _Decisions(NamedTuple):
     schema: EdgeSchema
     typed: dict[str, Typed]  # the features, and the columns that failed to be
@@ -121,45 +155,27 @@ class _Decisions(NamedTuple):
 
 def _decide(table: pd.DataFrame, where: str, options: dict[str, Any]) -> _Decisions:
     weight, kind, time = (_role(table, role, options, where) for role in ("weight", "edge-type", "edge-time"))
-    decimal, typed, kinds = decimal_mark(table), dict[str, Typed](), {}
     if twice := [name for name in (weight, kind) if name and [weight, kind, time].count(name) > 1]:
         raise HetnbError(f"{where}: {twice[0]!r} has two of the roles --weight, --edge-type and --edge-time.")
-    insisted = options.get("edge_columns") is not None
-    if insisted:
-        names = choose_columns(table, options["edge_columns"], where)
-    else:
-        names = [name for name in table.columns if not is_unnamed(name) and name not in usual_columns(table, "id")]
-    try:
-        typed |= {weight: _weights(table[weight], where, decimal)} if weight else {}
-    except HetnbError as error:
-        if options.get("weight") is not None:
-            raise
-        typed[str(weight)], weight = Typed(Format(""), reason=_cause(error, where)), None
-    if weight and options.get("weight") is None and (np.nan_to_num(typed[weight].values, nan=1) == 1).all():
-        typed[weight], weight = typed[weight]._replace(reason="every edge weighs 1"), None
-    try:
-        kinds = _kinds(table[kind], where) if kind else {}
-    except HetnbError as error:
-        if options.get("edge_type") is not None:
-            raise
-        warn(f"{error} Until then it does not tell relations apart.")
-    if kind and options.get("edge_type") is None and kinds and set(map(str.lower, kinds)) <= _GEPHI_TYPES:
-        typed[kind], kinds = Typed(Format("category"), reason="it only says whether an edge is directed"), {}
-    if len(kinds) < 2 and options.get("edge_type") is None:
-        kind, kinds = None, {}
-    in_time, undated = options.get("time") is not None, None
-    for name in (name for name in table.columns if name not in (*typed, kind) and not is_unnamed(name)):
-        if in_time and name == time:
+    given, decimal = {name for name, value in options.items() if value is not None}, decimal_mark(table)
+    typed = {weight: _tried_weights(table[weight], where, decimal, "weight" in given)} if weight else {}
+    kinds = _tried_kinds(table[kind], where, "edge_type" in given) if kind else {}
+    named = set(choose_columns(table, options["edge_columns"], where)) if "edge_columns" in given else set()
+    wanted = named if "edge_columns" in given else set(table.columns) - set(usual_columns(table, "id"))
+    in_time, dates = "time" in given, []
+    taken = {weight, kind if kinds else None, time if in_time else None}
+    for name in table.columns:
+        if name in taken or is_unnamed(name) or not (name in wanted or in_time):
             continue
-        if name in (*names, time) or in_time:
-            found = _feature(table[name], where, decimal, insisted and name in names)
-            if in_time and _is_dated(name, found):
-                undated = undated or (None if time else name)
-                typed[name] = found._replace(reason="under --time, an edge's date is no feature")
-            elif name in (*names, time):
-                typed[name] = found
+        found = _feature(table[name], where, decimal, name in named)
+        if in_time and _is_dated(name, found, name in named):
+            dates.append(name)
+            typed[name] = found._replace(reason="under --time, an edge's date is no feature")
+        elif name in wanted:
+            typed[name] = found
     formats = {name: each.format for name, each in typed.items() if not each.reason}
-    return _Decisions(EdgeSchema((), formats, weight, kind, kinds, time), typed, undated)
+    schema = EdgeSchema((), formats, weight if weight in formats else None, kind if kinds else None, kinds, time)
+    return _Decisions(schema, typed, dates[0] if dates and "edge_time" not in given else None)
 
 # %% ../../nbs/data/26_events.ipynb #74fa31be
 def with_known_levels(typed: dict[str, Typed], where: str) -> dict[str, Typed]:

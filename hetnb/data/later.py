@@ -97,44 +97,47 @@ def _conformed_timeline(graph: Graph, time: TimeSchema) -> Timeline:
     return Timeline(read_times(graph.columns[time.column], graph.name, time.format)[0], time.wait, time.label_delay)
 
 
+def _spread(formats: dict[str, Format]) -> dict[str, Format]:
+    "With each vector as the columns that a graph has for it."
+    spread = {}
+    for name, its in formats.items():
+        spread |= {f"{name}[{at}]": Format("numeric") for at in range(its.width)} or {name: its}
+    return spread
+
+
 def _conformed_events(events: Events, edges: EdgeSchema, where: str) -> Events:
+    formats = _spread(edges.columns)
     if not len(events.arcs):
-        events = replace(
-            events, columns=pd.DataFrame(columns=list(edges.columns)), times=np.empty(0) if edges.time else None
-        )
+        events = replace(events, columns=pd.DataFrame(columns=list(formats)), times=np.empty(0))
     if edges.time and events.times is None:
         raise HetnbError(f"The model needs to know when each edge of {where} was made. Load it with `edge_time`.")
     table = pd.DataFrame() if events.columns is None else events.columns
-    formats = dict(edges.columns)
-    if any(its.kind == "vector" and name not in table for name, its in formats.items()):  # they are spread by now
-        formats = {
-            entry: Format("numeric") if its.kind == "vector" else its
-            for name, its in formats.items()
-            for entry in ([f"{name}[{at}]" for at in range(its.width)] or [name])
-        }
     if missing := [name for name in formats if name not in table]:
         raise HetnbError(f"{where} lacks the edge column {missing[0]!r}, which the model was trained with. Add it.")
     columns = typed_frame(with_known_levels(read_columns(table, formats, where), where)) if formats else None
     return replace(events, columns=columns, weight=edges.weight, times=events.times if edges.time else None)
 
 
+def _as_one_kind(events: list[Events]) -> Events:
+    frames, times = [its.columns for its in events], [its.times for its in events if its.times is not None]
+    columns = None if frames[0] is None else pd.concat(frames, ignore_index=True)
+    return Events(PLAIN, np.vstack([its.arcs for its in events]), columns, None, np.hstack(times) if times else None)
+
+
 def _conformed_relations(graph: Graph, schema: Schema) -> list[Relation]:
     links, none = [link.name for link in schema.links], np.empty((0, 2), np.int64)
-    kinds = [name for name in schema.relations if name not in links]
-    found = {
-        its.name: its
-        for its in graph.relations or [Events(PLAIN, graph.arcs)]
-        if len(its.merged(np.arange(graph.num_nodes))) or isinstance(its, Keys)
-    }
-    events = [its for its in found.values() if isinstance(its, Events)]
-    if kinds == [PLAIN] and events and not (schema.edges and schema.edges.columns):  # the model merges all kinds
-        times = None if events[0].times is None else np.concatenate([np.asarray(its.times) for its in events])
-        found = {name: its for name, its in found.items() if isinstance(its, Keys)}
-        found[PLAIN] = Events(PLAIN, np.vstack([its.arcs for its in events]), times=times)
+    own = graph.relations or (Events(PLAIN, graph.arcs),)
+    events = [its for its in own if isinstance(its, Events) and len(its.arcs)]
+    if events and [name for name in schema.relations if name not in links] == [PLAIN]:
+        events = [_as_one_kind(events)]
+    found: dict[str, Relation] = {its.name: its for its in events}
+    found |= {its.name: its for its in own if isinstance(its, Keys)}
     if missing := [name for name in links if not isinstance(found.get(name), Keys)]:
         raise HetnbError(
             f"{graph.name} lacks the link {missing[0]!r}, which the model was trained with. Load it with that."
         )
+    if PLAIN in found and PLAIN not in schema.relations and schema.edges and schema.edges.type:
+        raise HetnbError(f"The model tells kinds of edge apart, and {graph.name} has none. Load it with `edge_type`.")
     if unknown := [name for name in found if name not in schema.relations]:
         warn(f"{graph.name} has relations that training never saw, which are dropped: {', '.join(map(repr, unknown))}.")
     relations = [found.get(name, Events(name, none)) for name in schema.relations]
@@ -144,10 +147,10 @@ def _conformed_relations(graph: Graph, schema: Schema) -> list[Relation]:
 
 def conform(graph: Graph, schema: Schema) -> Graph:
     "`graph` with the target, types, relations and timeline of `schema`."
-    written = pd.Series(
-        np.array([*graph.class_names, ""], object)[graph.labels] if graph.labels.dtype.kind != "f" else graph.labels
+    written = (
+        np.array([*graph.class_names, ""], object)[graph.labels] if graph.labels.dtype.kind == "i" else graph.labels
     )
-    labels = labels_like(written.rename("label"), replace(schema, label_format=None), [], graph.name)
+    labels = labels_like(pd.Series(written, name="label"), replace(schema, label_format=None), [], graph.name)
     graph = replace(
         graph,
         labels=labels.values,
@@ -160,13 +163,14 @@ def conform(graph: Graph, schema: Schema) -> Graph:
     )
 
 # %% ../../nbs/data/32_later.ipynb #fb5f90d2
-_DECIDED = ("task", "columns", "categorical", "link", "weight", "edge_type", "edge_columns", "wait", "label_delay")
+_DECIDED = ("task", "columns", "categorical", "link", "wait", "label_delay", "periods")
+_DECIDED_OF_EDGES = ("weight", "edge_type", "edge_time", "edge_columns")
 
 
 def load_like(data: Any, stored: dict[str, Any], **options: Any) -> Graph:
     "`hetnb.load`, with the schema that `schema_of` gave in place of guesses."
     schema, options = Schema.from_json(stored), {key: value for key, value in options.items() if value is not None}
-    if idle := [name for name in _DECIDED if options.pop(name, None) is not None]:
+    if idle := [name for name in _DECIDED + _DECIDED_OF_EDGES if options.pop(name, None)]:
         warn(f"Later tables are read as in training, so {' and '.join(idle)} need not be given, and changes nothing.")
     graph = read_graph(data, options | {"like": schema})
     if graph.provenance.get("source") == "tables" and "schema" in graph.provenance:

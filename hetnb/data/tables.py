@@ -76,7 +76,7 @@ def _start(nodes: Any, options: dict[str, Any]) -> _Reading:
 # %% ../../nbs/data/03_tables.ipynb #c5e367d2
 def _labels(reading: _Reading) -> Labels:
     table, label, like = reading.table, reading.roles.label, reading.like
-    unlabelled = name_list(reading.options.get("unlabelled", like and like.unlabelled))
+    unlabelled = [*(like.unlabelled if like else ()), *name_list(reading.options.get("unlabelled"))]
     if like:
         labels = labels_like(table[label] if label else pd.Series("", table.index), like, unlabelled, reading.where)
     else:
@@ -126,7 +126,8 @@ def _check_edge_times(reading: _Reading, where: str) -> None:
     if undated := reading.notes.get("undated_edges"):
         warn(
             f"{where}: {undated!r} dates the edges, but every edge counts as there from the start, so later ones may "
-            f"give the label away. Say `--edge-time {undated}`{', without --periods' * (not time)}."
+            f"give the label away. Say `--edge-time {undated}`{', without --periods' * (not time)}, or if it "
+            "is not when they were made, `--edge-time none`."
         )
     if edges.time and not time:
         warn(f"{where}: without --time, nodes are not split in time, and {edges.time!r} only describes the edges.")
@@ -213,9 +214,11 @@ def _unrelated(reading: _Reading, cause: str) -> HetnbError:
 def _relate(reading: _Reading, graph: Graph, arcs: np.ndarray, events: list[Events], directed: bool) -> Graph:
     "`graph`, which has the plain `arcs`, with its relations."
     edges, like = reading.options.get("edges"), reading.like
-    keys = _links(reading, [relation.name for relation in events] or [PLAIN] * (edges is not None))
+    keys = _links(reading, [PLAIN, *(relation.name for relation in events)] if edges else [])
     if keys and not events and (PLAIN in like.relations and like.edges if like else len(arcs)):
         events = [Events(PLAIN, arcs[arcs[:, 0] != arcs[:, 1]])]
+    if keys and not events:
+        reading.decided["edges"] = None  # an empty table is as none
     if events:
         graph.provenance["repeats"] = 0  # each is an event
     if events or keys:
@@ -238,7 +241,7 @@ def _relate(reading: _Reading, graph: Graph, arcs: np.ndarray, events: list[Even
 # %% ../../nbs/data/03_tables.ipynb #b8379cf9
 _KEPT_CELLS = 2**22
 _SOURCES: WeakKeyDictionary[Graph, dict[str, Any]] = WeakKeyDictionary()
-_NAMING = ("nodes", "edges", "links", "directed", "id", "label", "text", "source", "target")
+_NAMING = ("nodes", "edges", "links", "directed", "id", "label", "text", "time", "source", "target", "unlabelled")
 
 
 def _graph(nodes: Any, name: str, options: dict[str, Any]) -> Graph:
