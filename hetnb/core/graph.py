@@ -225,7 +225,8 @@ class Graph:
 
         x = self.features if x is None else as_matrix(x, self.num_nodes)
         train, val, test = (torch.tensor(mask.T) for mask in self.splits.masks)
-        edges = self.typed_edges(directed) if self.relations else {"edge_index": self.edge_index(directed)}
+        mirrored = all(its.is_mirrored for its in self.relations if isinstance(its, Events))
+        edges = self.typed_edges(directed or mirrored) if self.relations else {"edge_index": self.edge_index(directed)}
         edges = {name: its for name, its in edges.items() if name != "edge_attr" or its.shape[1]}
         return Data(
             x=None if x is None else torch.tensor(dense(x)),
@@ -273,7 +274,7 @@ def _messages(graph: Graph, directed: bool) -> list[_Messages]:
     found, relations = [], graph.relations or (Events("edges", graph.arcs if directed else graph.edges),)
     for relation, arcs in zip(relations, _merged(graph, relations), strict=True):
         events = np.arange(len(arcs))
-        if not directed and isinstance(relation, Events) and not (graph.relations and relation.is_mirrored):
+        if not directed and isinstance(relation, Events):
             arcs, events = np.vstack([arcs, arcs[:, ::-1]]), np.tile(events, 2)
         if graph.timeline:
             when = None if relation.times is None else relation.times[events]

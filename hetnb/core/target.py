@@ -18,7 +18,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import log_softmax, logsumexp, softmax
 
-from .calibration import Calibration, Cut, calibrate, choose_handicaps, choose_threshold
+from .calibration import Calibration, Cut, calibrate, choose_handicaps, choose_threshold, steady_cut
 from .scores import SCORES, moments, score, scores_for
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ class Target(ABC):
         "The calibration that these validation nodes ask for."
         return Calibration()
 
-    def choose_cut(self, truth: np.ndarray, outputs: np.ndarray, metric: str) -> Cut:
+    def choose_cut(self, truth: np.ndarray, outputs: np.ndarray, metric: str, steady: bool = False) -> Cut:
         "The decision rule that suits `metric` on these validation nodes, for `shifted`."
         return 0.0
 
@@ -196,8 +196,10 @@ class Classes(Target):
     def calibrate(self, truth: np.ndarray, outputs: np.ndarray) -> Calibration:
         return calibrate(truth, outputs)
 
-    def choose_cut(self, truth: np.ndarray, outputs: np.ndarray, metric: str) -> Cut:
-        return (choose_threshold if self.width == 2 else choose_handicaps)(truth, outputs, metric)
+    def choose_cut(self, truth: np.ndarray, outputs: np.ndarray, metric: str, steady: bool = False) -> Cut:
+        best = (choose_threshold if self.width == 2 else choose_handicaps)(truth, outputs, metric)
+        step = -(-len(truth) // 20_000)  # so many nodes tell the expected score well enough
+        return steady_cut(truth[::step], outputs[::step], metric, best) if steady else best
 
 # %% ../../nbs/core/22_target.ipynb #51e74c81
 @dataclass(frozen=True)

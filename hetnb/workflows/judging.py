@@ -18,6 +18,7 @@ from ..grid.parts import thin_parts
 from ..grid.spec import RunSpec
 from ..grid.store import table_of
 from ..models.channels import NOTHING, parts_of
+from ..stats.significance import ALPHA
 from ..stats.verdict import cheapest, overall_answer, ties
 from ..study.finals import Finals, absent
 from ..study.probes import Version
@@ -66,12 +67,13 @@ class Judgement:
     @cached_property
     def gains(self) -> dict[str, dict[str, Any]]:
         pairs = {"no_graph": (self.with_graph, self.without), "mlp": (self.with_graph, self._best(False, "network"))}
-        for name in self.work.searches[0].controls:
-            pairs[name] = self.with_graph, self._on_control(name)
         pairs["alone"] = self._best(True), self.without
         pairs["gnn_over_trees"] = self._best(True, "network"), self._best(True, "trees")
         pairs["trees_over_trees"] = self._best(True, "trees"), self._best(False, "trees")
-        return {name: gain for name, teams in pairs.items() if (gain := self.referee.gain(*teams))}
+        gains = {name: self.referee.gain(*teams) for name, teams in pairs.items()}
+        for name in self.work.searches[0].controls:
+            gains[name] = self.referee.gain(self.with_graph, self._on_control(name), 2 * ALPHA)
+        return {name: gain for name, gain in gains.items() if gain}
 
     def _probed(self, question: str) -> dict[Version, Team]:
         versions: dict[Version, Team] = {}
@@ -90,9 +92,10 @@ class Judgement:
     def relations(self) -> dict[str, dict[str, Any]]:
         "What each gains alone, and what is lost without it."
         versions, names, found = self._probed("relations"), parts_of(self.work.inputs.graph), {}
+        alpha = ALPHA / (2 * len(names))
         for name in names if versions else ():
-            alone = self.referee.gain(versions["only", name], versions["only", NOTHING], among=2 * len(names))
-            needed = self.referee.gain(versions["all", ""], versions["without", name], among=2 * len(names))
+            alone = self.referee.gain(versions["only", name], versions["only", NOTHING], alpha)
+            needed = self.referee.gain(versions["all", ""], versions["without", name], alpha)
             if alone and needed:
                 beyond = self.referee.gain(versions["only", name], versions.get(("lookup", name), {}))
                 little = max(self.margin_in_unit, alone["gain"] / 5)

@@ -53,10 +53,10 @@ class Referee:
         merit, scored = np.vectorize(self.merit, otypes=[float]), self.scored(team, self.metric)
         return {lane: Jackknifed(self.merit(its.score), list(map(merit, its.left_out))) for lane, its in scored.items()}
 
-    def gain(self, ours: Team, theirs: Team, among: int = 1) -> dict[str, Any] | None:
-        "With its interval, which is corrected for being one `among` so many."
+    def gain(self, ours: Team, theirs: Team, alpha: float = ALPHA) -> dict[str, Any] | None:
+        "With an interval that misses it `alpha` of the time."
         span = 1 if SCORES[self.metric].bounds == (0, 1) else math.inf
-        gain = gain_of(self._merits(ours), self._merits(theirs), self.nodes, self.margin, span, ALPHA / among)
+        gain = gain_of(self._merits(ours), self._merits(theirs), self.nodes, self.margin, span, alpha)
         return gain and gain | {name: self.merit.in_unit(gain[name]) for name in _IN_UNIT}
 
     def has_learned(self, team: Team) -> bool:
