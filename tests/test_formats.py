@@ -14,7 +14,10 @@ from hetnb.core.cache import cached_arrays
 from hetnb.grid.status import read_status
 from hetnb.grid.store import Store
 
-pytestmark = pytest.mark.filterwarnings("error::hetnb.HetnbWarning")  # nothing may be taken for damaged
+pytestmark = pytest.mark.filterwarnings(
+    "error::hetnb.HetnbWarning",  # nothing may be taken for damaged
+    "ignore:.*has too few nodes of class",
+)
 FINAL = "c3588ce9bf2e4826"
 
 
@@ -32,7 +35,7 @@ def test_the_graph(files):
 
 def test_the_feature_file(files, monkeypatch):
     monkeypatch.setenv("HETNB_CACHE", str(files / "cache"))
-    monkeypatch.setattr("hetnb.embeddings.encode._compute", lambda *_: pytest.fail("the file was not used"))
+    monkeypatch.setattr("hetnb.embeddings.steps._to_store", lambda *_: pytest.fail("the file was not used"))
     x = hetnb.encode(hetnb.load(files / "graph.npz"), "tfidf")
     assert x.shape == (30, 11) and x.sum() == pytest.approx(51.71661)
 
@@ -54,8 +57,8 @@ def test_the_plan_the_failure_and_the_arrays(files):
 @pytest.mark.parametrize("kind", ["records", "plans", "failed"])
 def test_newer_json_is_refused_by_name_and_left_alone(files, kind):
     path = min((files / "store" / kind).iterdir())
-    path.write_text(json.dumps({"format": 2, "laid out": "anew"}))
-    with pytest.raises(HetnbError, match=f"{path.name} has format 2.*Upgrade hetnb"):
+    path.write_text(json.dumps({"format": 99, "laid out": "anew"}))
+    with pytest.raises(HetnbError, match=f"{path.name} has format 99.*Upgrade hetnb"):
         read_status(files / "store")
     assert path.exists()
 
@@ -73,7 +76,6 @@ def test_newer_arrays_are_refused_by_name_and_left_alone(files, read):
 GRIDS = Path(__file__).parent / "data" / "format_1_grids"
 
 
-@pytest.mark.filterwarnings("ignore:.*has too few nodes of class")
 @pytest.mark.parametrize("options", json.loads((GRIDS / "grids.json").read_text()))
 def test_a_grid_over_stored_runs_trains_nothing_again(files, options, monkeypatch):
     monkeypatch.chdir(shutil.copytree(GRIDS, files / "grids"))
