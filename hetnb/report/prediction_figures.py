@@ -84,7 +84,7 @@ MOST_POINTS = 3000
 
 
 def _has_heavy_tail(values: np.ndarray) -> bool:
-    return bool(values.min() >= 0 and values.max() > 20 * np.median(values) > 0)
+    return bool(values.min() >= 0 and values.any() and values.max() > 20 * np.median(values[values > 0]))
 
 
 @styled()
@@ -112,7 +112,7 @@ def errors_figure(truth: np.ndarray, guess: np.ndarray) -> Figure:
     reach = np.quantile(np.abs(guess - truth), 0.98) or 1
     figure = new_figure(4.6, 3)
     axes = figure.subplots()
-    axes.hist((guess - truth).clip(-reach, reach), np.linspace(-reach, reach, 32), color=COLOURS[4])
+    axes.hist((guess - truth).clip(-reach, reach), 31, (-reach, reach), color=COLOURS[4])
     axes.axvline(0, color="black", lw=0.8)
     axes.locator_params("x", nbins=6)
     axes.set(xlabel="predicted minus true", ylabel="test nodes")

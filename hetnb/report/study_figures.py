@@ -39,9 +39,10 @@ def _draw_gains(axes: Axes, gains: Sequence[Mapping[str, Any]], result: Mapping[
     axes.axvline(0, color="black", lw=0.8)
     spread = np.maximum([gain - low, high - gain], 0)
     axes.errorbar(gain, table.index, xerr=spread, fmt="o", color=WITH_GRAPH, lw=2, capsize=4)
+    backing = {"color": "white", "alpha": 0.8, "pad": 0.5, "lw": 0}  # so that the line at 0 does not cross a number
     for row, value in enumerate(table.gain):
         text = shown(value, metric, signed=True)
-        axes.annotate(text, (gain[row], row), (0, 6), textcoords="offset points", ha="center")
+        axes.annotate(text, (gain[row], row), (0, 6), textcoords="offset points", ha="center", bbox=backing)
     axes.use_sticky_edges = False
     axes.margins(x=0.12)
     axes.locator_params("x", nbins=5)
