@@ -16,7 +16,7 @@ from hetnb.grid.store import Store
 
 pytestmark = pytest.mark.filterwarnings(
     "error::hetnb.HetnbWarning",  # nothing may be taken for damaged
-    "ignore:.*has too few nodes of class",
+    "ignore:The .* part of orchard has",
 )
 FINAL = "c3588ce9bf2e4826"
 
