@@ -85,7 +85,7 @@ def test_two_classes_keep_their_threshold(customers, predictor, tmp_path):
     run = hetnb.run_grid(customers, "table", "trees_graph", splits=1, threshold=True, results=tmp_path).iloc[0]
     table = predictor.predict(customers)
     assert scored(customers, table) == pytest.approx(run.macro_f1)
-    assert list(table) == ["id", "class", "probability", "p_churned", "p_stayed"]
+    assert list(table)[:5] == ["id", "class", "probability", "p_churned", "p_stayed"]
     assert np.allclose(table.p_churned + table.p_stayed, 1)
     assert ((table["class"] == "stayed") == (table.p_stayed > predictor.about["threshold"])).all()
 

@@ -11,19 +11,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import HetnbError
+from ..core.errors import HetnbError, warn
+from ..core.graph import Graph
+from ..core.relation import Events
 from ..data.load import load
 from ..embeddings.encode import default_features
 from ..grid.inputs import Inputs
 from ..grid.options import read_options
 from ..grid.plan import make_plan, prepare
+from ..grid.reading import divide_options
 from ..grid.runner import deadline_of, memory_per_worker, run_plan
 from ..grid.spec import RunSpec
 from ..grid.store import Store
 from ..models.learner import Fitted
-from .folds import Measured
+from ..models.spec import ModelSpec
+from .folds import Measured, calibrated
 from .member import Member
 from .predictor import Predictor, make_predictor
+from .refit import refit_members, refitted_predictor
+from .rows import has_keys
 from ..training.stack import Stack
 from ..training.train import train
 
@@ -34,23 +40,44 @@ def member_of(spec: RunSpec, inputs: Inputs, fitted: Fitted) -> Member:
     return Member(inputs.encoder(spec), inputs.model(spec), spec.settings, spec.precision, fitted, scaling)
 
 
-def _trained_predictor(spec: RunSpec, inputs: Inputs) -> Predictor:
+def _trained_predictor(spec: RunSpec, inputs: Inputs, refit: bool) -> Predictor:
     trained = train(inputs.model(spec), inputs.problem(spec), spec.settings, spec.split, spec.seed)
-    measured = Measured(spec.split, Stack(cut=trained.cut), *trained.outputs)
-    return make_predictor([member_of(spec, inputs, trained.fitted)], inputs.graph, [measured])
+    measured = calibrated(inputs.graph, [Measured(spec.split, Stack(cut=trained.cut), *trained.outputs)])
+    member, note = member_of(spec, inputs, trained.fitted), ""
+    if refit:
+        members, note = refit_members([(member, inputs.problem(spec))], spec.seed)
+        if members:
+            return refitted_predictor(members, Stack(), inputs.graph, measured)
+        warn(note)
+    predictor = make_predictor([member], inputs.graph, measured)
+    return replace(predictor, about=predictor.about | {"refit_note": note})
+
+
+def _warn_of_unread_edge_columns(graph: Graph, model: ModelSpec) -> None:
+    frames = [its.columns for its in graph.relations if isinstance(its, Events) and its.columns is not None]
+    names = list(dict.fromkeys(repr(name) for frame in frames for name in frame))
+    if names and model.uses_graph and not model.uses_relations:
+        warn(f"{model.label} ignores the edges' columns, such as {', '.join(names[:3])}. trees_relations reads them.")
 
 # %% ../../nbs/predictor/04_fit.ipynb #bbd11e1c
 def fit(
-    graph: Any, features: Any = None, model: Any = "trees_graph", results: str | Path | None = None, **options: Any
+    graph: Any,
+    features: Any = None,
+    model: Any = None,
+    results: str | Path | None = None,
+    *,
+    refit: bool = False,
+    **options: Any,
 ) -> Predictor:
     """Train one model on one split, and keep it.
 
     Args:
         graph: A `Graph`, or anything that `hetnb.load` takes.
         features: One encoder. By default, the first of the graph's usual ones.
-        model: One model.
+        model: One model. By default `trees_graph`, or `trees_relations` where rows are linked by keys.
         results: A store for the trials of the preset `fair` or `search`, so that they can resume.
-        **options: As for `run_grid`. `split` is 0 and `threshold` is true unless you say otherwise.
+        refit: Once the model is measured, train it again on all labels.
+        **options: As for `load` and `run_grid`. By default `split` is 0, and with two classes `threshold` is true.
 
     Returns:
         A `Predictor`. Its test score, in `about`, is that of the same run in a grid.
@@ -59,12 +86,16 @@ def fit(
         >>> predictor = hetnb.fit("shop", "table", "sage", hidden=128)
         >>> predictor.save("model/")
     """
-    graph, checked = load(graph), read_options(**{"preset": "quick"} | options)
+    reading, options = divide_options(options)
+    graph, checked = load(graph, **reading), read_options(**{"preset": "quick"} | options)
     overrides = ({"threshold": True} if graph.num_classes == 2 else {}) | checked.overrides
     checked = replace(checked, overrides=overrides, split=checked.split or (0,), tune_on="each")
+    if model is None:
+        model = "trees_relations" if has_keys(graph) else "trees_graph"
     plan, inputs = make_plan(graph, default_features(graph)[0] if features is None else features, model, checked)
     if len(plan.cells) * len(plan.seeds) > 1 or len(plan.splits) > 1 or checked.control:
         raise HetnbError("fit takes one set of features, one model, one split and one seed. To compare, use run_study.")
+    _warn_of_unread_edge_columns(graph, inputs.model(plan.cells[0].template))
     with tempfile.TemporaryDirectory() as scratch:
         store, cell = Store(results or scratch), plan.cells[0]
         run_plan(replace(plan, splits=()), inputs, store, checked.workers, deadline_of(checked))
@@ -73,4 +104,4 @@ def fit(
             raise HetnbError(f"The search for {cell.template.model} has no winner. {causes[0]}")
     spec = replace(cell.template, settings=settings, split=plan.splits[0])
     prepare([spec], inputs, memory_per_worker(inputs, 1))
-    return _trained_predictor(spec, inputs)
+    return _trained_predictor(spec, inputs, refit)

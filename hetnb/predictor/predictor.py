@@ -6,31 +6,41 @@
 __all__ = ['Predictor', 'make_predictor', 'load_predictor']
 
 # %% ../../nbs/predictor/02_predictor.ipynb #0f28ffe9
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..core.calibration import Calibration
 from ..core.errors import HetnbError, warn
 from ..core.files import digest
 from ..core.graph import Graph
+from ..core.target import target_for
 from ..data.drift import drift, profile
-from ..data.roles import load_like, roles_of
-from ..models.problem import Problem
-from .folds import Fold, Measured, assess, calibrated, packed, prediction_table, unpacked, voters
-from .labels import known_labels, remember
-from .member import Member, problems_of
+from ..data.later import conform, load_like, schema_of
+from ..data.schema import Schema
+from .folds import Measured, assess, held_out, readable, voters
+from .member import Member
+from .memory import Memory, remember
+from .outcome import Outcome, outcome_of
+from .reasons import neighbour_counts, reason_columns, reason_table
+from .rows import has_keys, keyed_rows, reads_text
+from .serving import Serving, measured_on
 from .storage import read_predictor, write_predictor
-from ..training.stack import Stack
 
 # %% ../../nbs/predictor/02_predictor.ipynb #c02b9596
-def _identity(graph: Graph) -> str:
-    return digest(graph.node_ids, graph.arcs)
+def _check_request(state: dict[str, Any], memory: Memory, only_new: bool, top: Any, coverage: Any) -> None:
+    if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 1):
+        raise HetnbError(f"top is a number of rows, such as 100, not {top!r}.")
+    if coverage is not None and not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
+        raise HetnbError(f"coverage is a fraction between 0 and 1, such as 0.9, not {coverage!r}.")
+    if coverage is not None and state["regions"] is None:
+        raise HetnbError("This model of an earlier release kept no held-out errors, which coverage needs. Fit again.")
+    if only_new and not memory.is_whole:
+        raise HetnbError("This model of an earlier release does not know which nodes are new. Fit again.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,86 +48,157 @@ class Predictor:
     """Fitted encoders and models, with their calibration. `hetnb.fit` and `hetnb.load_predictor` give one.
 
     Attributes:
-        about: Its `model`, `features`, `metric`, `threshold` and `calibration`, and its `val_score` and `test_score`
-            as means over its `splits`.
+        about: Its `model`, `features`, `task`, `metric`, `threshold`, `calibration` and `coverage`, and whether it was
+            `refit` on all labels. `val_score` and `test_score` are means over its `splits`, from before any refit.
     """
 
     members: Sequence[Member]  # fold by fold
     about: dict[str, Any]
-    state: dict[str, Any]  # JSON: classes, column roles, folds, profile and remembered labels
+    state: dict[str, Any]  # JSON: classes, how tables are read, folds, regions and profile
+    memory: Memory
 
     def __repr__(self) -> str:
         about = self.about
         tested = "" if about["test_score"] is None else f", test {about['metric']} {about['test_score']:.3f}"
-        return f"Predictor({about['model']} with {about['features']}{tested})"
+        return f"Predictor({about['model']} with {about['features']}{tested}{' before the refit' * about['refit']})"
 
-    def predict(self, data: Any = None, **load_options: Any) -> pd.DataFrame:
-        """Score every node of a graph that has the training graph's columns. It needs no labels.
+    @property
+    def _outcome(self) -> Outcome:
+        return outcome_of(target_for(self.about["task"], self.state["class_names"]))
+
+    def _serve(self, data: Any, device: str | None, load_options: dict[str, Any]) -> Serving:
+        graph = load_like(data, self.state["schema"], **load_options)
+        serving = Serving(self.members, self.state, self.memory, graph, device)
+        is_new = serving.is_new & self.memory.is_whole
+        if changes := drift(self.state["profile"], graph, serving.counts["neighbours"], is_new):
+            more = f"; and {len(changes) - 5} more" * (len(changes) > 5)
+            warn(f"{graph.name} has drifted from the training graph: {'; '.join(changes[:5])}{more}.")
+        return serving
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        only_new: bool = False,
+        top: int | None = None,
+        class_: Any = None,
+        explain: bool = False,
+        coverage: float | None = None,
+        device: str | None = "auto",
+        **load_options: Any,
+    ) -> pd.DataFrame:
+        """Score the nodes of a graph that has the training graph's columns. It needs no labels.
 
         Args:
             data: A `Graph`, or anything that `hetnb.load` takes, with its options.
+            only_new: Leave out the nodes that the training graph had.
+            top, class_: Keep this many nodes, the likeliest to be of that class first, or the largest values.
+            explain: Add `reason_1` to `reason_3`: what speaks for the node's class or for `class_`, or moves its value.
+            coverage: Add each node's `set` of classes, which holds the true one this often. For a quantity it is the
+                level of `low` and `high`, by default 0.9.
+            device: Where encoders and networks run. By default CUDA if there is one.
 
         Returns:
-            The columns `id`, `class`, `probability` (of that class), and `p_<class>` for every class.
+            `id`; then `class`, its `probability` and `p_<class>` for every class, or `prediction`, `low` and `high`;
+            then `label` if the graph has any, `new`, `neighbours` and `labelled_neighbours`.
 
         Example:
-            >>> hetnb.load_predictor("study/").predict("next_week/")
+            >>> hetnb.load_predictor("study/").predict("next_week/", only_new=True, top=50, class_="fraud")
         """
-        graph = load_like(data, self.state["roles"], **load_options)
-        for member in self.members:
-            if member.why_not_portable and digest(graph.node_ids) != self.state["nodes"]:
-                raise HetnbError(f"{member.why_not_portable} Fit another for {graph.name}.")
-        problems = problems_of(self.members, graph)
-        if changes := drift(self.state["profile"], graph):
-            more = f"; and {len(changes) - 5} more" * (len(changes) > 5)
-            warn(f"{graph.name} has drifted from the training graph: {'; '.join(changes[:5])}{more}.")
-        memory = self.state["memory"]
-        known = known_labels(memory, graph) if memory else np.full(graph.num_nodes, -1)
-        folds = [Fold(Stack.from_json(stack), Calibration(*calibration)) for stack, calibration in self.state["folds"]]
-        votes, hidden = None, np.zeros((len(folds), 1), bool)
-        if (measured := self.state["measured"]) and measured["graph"] == _identity(graph):
-            votes, hidden = (unpacked(measured[name], graph.num_nodes) for name in ("votes", "hidden"))
-        logits = self._logits(folds, problems, (np.where(its, -1, known) for its in hidden))
-        return prediction_table(graph, self.state["class_names"], folds, logits, votes)
+        _check_request(self.state, self.memory, only_new, top, coverage)
+        outcome = self._outcome
+        column, level = outcome.column_of(class_, needed=top is not None), coverage or outcome.usual_level
+        serving = self._serve(data, device, load_options)
+        given, nodes = serving.given, np.flatnonzero(serving.is_new | (not only_new))
+        if not len(nodes):
+            warn(f"No node of {given.name} is new: the training graph had them all.")
+        if column is not None:
+            nodes = nodes[np.argsort(-serving.scored.expected[nodes, column], kind="stable")[:top]]
+        scored = serving.scored.take(nodes)
+        table = {"id": np.array(given.node_ids, dtype=object)[nodes]} | outcome.columns(scored)
+        if level:
+            around = outcome.around(outcome.regions(**self.state["regions"]), scored, level)
+            table |= outcome.region_columns(around)
+            if np.isinf(around).any():
+                warn(f"Too few nodes were tested to bound {level:.4g} of the errors. Lower coverage, or label more.")
+        if given.labelled.any():
+            table["label"] = outcome.shown(given.labels[nodes])
+        table["new"] = serving.is_new[nodes] if self.memory.is_whole else np.full(len(nodes), np.nan)
+        table |= {name: counts[nodes] for name, counts in serving.counts.items()}
+        if explain:
+            effects = serving.effects(nodes, outcome.toward(scored, column)[0])
+            table |= reason_columns(serving.graph, serving.known, nodes, effects)
+        return pd.DataFrame(table)
 
-    def _logits(self, folds: list[Fold], problems: list[Problem], labels: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-        "Each fold's, from the `labels` that it may read."
-        members = zip(self.members, problems, strict=True)
-        for fold, known in zip(folds, labels, strict=True):
-            its = islice(members, len(fold.stack.weights))
-            yield fold.stack.logits(
-                [member.fitted.logits(problem, known) for member, problem in its], problems[0].graph.target
-            )
+    def explain(
+        self, data: Any = None, ids: Any = None, *, class_: Any = None, device: str | None = "auto", **load_options: Any
+    ) -> pd.DataFrame:
+        """All that moved the scores of some nodes away from a typical node's.
+
+        Args:
+            data, device: As for `predict`.
+            ids: One id or several. By default all.
+            class_: The class to explain. By default each node's predicted one.
+
+        Returns:
+            A row for each node and cause, the strongest first: `id`, the `class` that is explained, the `reason` in
+            words, its `effect` on that class's log-odds or on the quantity, and its `kind`, `column` and `relation`.
+
+        Example:
+            >>> predictor.explain("next_week/", ["c2001", "c2002"])
+        """
+        column, serving = self._outcome.column_of(class_), self._serve(data, device, load_options)
+        given, several = serving.given, isinstance(ids, Iterable) and not isinstance(ids, str)
+        names = given.node_ids if ids is None else list(dict.fromkeys(map(str, ids if several else [ids])))
+        place = {name: node for node, name in enumerate(given.node_ids)}
+        for name in (name for name in names if name not in place):
+            raise HetnbError(f"{given.name} has no node {name!r}. Its ids are such as {given.node_ids[0]!r}.")
+        nodes = np.array([place[name] for name in names], dtype=int)
+        toward, explained = self._outcome.toward(serving.scored.take(nodes), column)
+        table = reason_table(serving.graph, serving.known, nodes, serving.effects(nodes, toward))
+        each = pd.DataFrame({"id": names} | explained).iloc[table.index].reset_index(drop=True)
+        return each.join(table.reset_index(drop=True))
 
     def save(self, folder: str | Path) -> None:
-        "Write it into `folder`, as JSON, safetensors and LightGBM's text, for `hetnb.load_predictor`."
-        write_predictor(Path(folder).expanduser(), self.members, self.about, self.state)
+        "Write it into `folder`, for `hetnb.load_predictor`. Where the graph has keys, that holds training rows."
+        write_predictor(Path(folder).expanduser(), self.members, self.about, self.state, self.memory)
 
 # %% ../../nbs/predictor/02_predictor.ipynb #a6c9ca23
-def make_predictor(members: Sequence[Member], graph: Graph, measured: Sequence[Measured]) -> Predictor:
-    "From the members of each fold in turn, and what was `measured` on each."
-    folds, splits = [calibrated(graph, each) for each in measured], [each.split for each in measured]
+def make_predictor(
+    members: Sequence[Member], graph: Graph, measured: Sequence[Measured], refit: bool = False
+) -> Predictor:
+    "From the members of each fold in turn, and what was `measured` on each. With `refit`, it remembers all labels."
+    splits, held = [each.split for each in measured], held_out(graph, measured)
+    encoders = list({id(member.encoder): member.encoder for member in members}.values())
     about = {
         "model": " + ".join(dict.fromkeys(member.spec.label for member in members)),
-        "features": ", ".join(dict.fromkeys(member.encoder.label for member in members)),
-    } | assess(graph, measured, folds, members[0].settings.metric)
-    parts = [part for member in members for part in member.encoder.parts]
-    masks = {"votes": voters(graph.splits, splits), "hidden": (graph.labels >= 0) & ~graph.splits.train[splits]}
-    on_graph = {"graph": _identity(graph)} | {name: packed(its) for name, its in masks.items()}
-    state = {
+        "features": ", ".join(dict.fromkeys(encoder.label for encoder in encoders)),
+        "task": graph.target.task,
+        **assess(graph, measured, members[0].settings.metric),
+        "coverage": held.coverage,
+        "refit": refit,
+        "refit_note": "",
+    }
+    votes, by_fold = voters(graph.splits, splits), readable(graph, splits)
+    state: dict[str, Any] = {
         "class_names": graph.class_names,
-        "roles": roles_of(graph, any(part.function or "are_words" in part.steps[0].state for part in parts)),
-        "folds": folds,
-        "measured": on_graph if len(folds) > 1 else None,
-        "profile": profile(graph),
-        "memory": remember(graph, splits) if any(member.spec.uses_labels for member in members) else None,
+        "schema": schema_of(graph, reads_text(encoders), any(member.spec.uses_relations for member in members)),
+        "folds": [each.fold for each in measured],
+        "regions": asdict(held.regions),
+        "measured": None if refit or len(measured) == 1 else measured_on(graph, votes, by_fold),
+        "profile": profile(graph, neighbour_counts(graph, by_fold[:1], votes[:1])["neighbours"]),
         "nodes": digest(graph.node_ids),
     }
-    return Predictor(members, about, state)
+    kept = graph.labelled if refit else by_fold.any(axis=0)
+    reads_labels, rows = graph.timeline or any(member.spec.uses_labels for member in members), None
+    labels = graph.target.only(graph.labels if reads_labels else np.zeros_like(graph.labels), kept)
+    if has_keys(graph) and any(member.spec.uses_graph for member in members):
+        rows = keyed_rows(conform(graph, Schema.from_json(state["schema"])), labels, encoders)
+    return Predictor(members, about, state, remember(graph, labels, rows))
 
 
 def load_predictor(folder: str | Path, model: Any = None, features: Any = None) -> Predictor:
-    """Read a saved predictor, on the CPU. It needs neither the store nor the training data, and runs no saved code.
+    """Read a saved predictor. It needs neither the store nor the training data, and runs no saved code.
 
     Args:
         folder: A study's folder, or one that `Predictor.save` wrote.

@@ -6,26 +6,31 @@
 __all__ = ['measure_team', 'predictions_of', 'predictor_of', 'prune', 'importance']
 
 # %% ../../nbs/study/08_winner.ipynb #b59ff8e7
+import math
 import shutil
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..core.calibration import shifted
+from ..core.calibration import Calibration, shifted
 from ..core.clock import until
-from ..core.errors import out_of_memory
+from ..core.errors import out_of_memory, warn
 from ..core.graph import Graph
-from ..core.scores import score
+from ..core.scores import SCORES
 from ..grid.spec import RunSpec
 from ..grid.trial import kept_weights
 from ..predictor.fit import member_of
-from ..predictor.folds import Measured, calibrated, prediction_table, voters
+from ..predictor.folds import Measured, calibrated, held_out, readable, voters
 from ..predictor.member import Member
+from ..predictor.outcome import outcome_of
 from ..predictor.predictor import Predictor, make_predictor
+from ..predictor.reasons import neighbour_counts
+from ..predictor.refit import refit_members, refitted_predictor
 from .lineup import Lane
 from .search import Work
 from .standings import Standings
@@ -34,33 +39,67 @@ from ..training.train import learner_of, train
 
 # %% ../../nbs/study/08_winner.ipynb #80f0d6c7
 def measure_team(team: Team, outputs: Outputs) -> list[Measured]:
-    return [Measured(lane.split, its.stack, outputs.logits(its), outputs.val_logits(its)) for lane, its in team.items()]
+    each = [Measured(lane.split, its.stack, outputs.logits(its), outputs.val_logits(its)) for lane, its in team.items()]
+    return calibrated(outputs.graph, each)
 
 
 def predictions_of(graph: Graph, measured: list[Measured]) -> pd.DataFrame:
     "The contents of `predictions.csv`."
-    splits, folds = [each.split for each in measured], [calibrated(graph, each) for each in measured]
-    logits = (each.logits for each in measured)
-    table = prediction_table(graph, graph.class_names, folds, logits, voters(graph.splits, splits))
+    outcome, splits, held = outcome_of(graph.target), [each.split for each in measured], held_out(graph, measured)
+    columns = outcome.columns(held.scored) | (outcome.region_columns(held.around) if outcome.usual_level else {})
+    by_class = {name: columns.pop(name) for name in list(columns) if name.startswith("p_")}
+    if len(by_class) > 100 and len(by_class) * graph.num_nodes > 2_000_000:
+        warn(f"predictions.csv leaves out the columns of all {len(by_class):,} classes. `hetnb predict` writes them.")
+        by_class = {}
     train_nodes, val, test = (mask[splits].any(axis=0) for mask in graph.splits.masks)
-    parts = [graph.splits.val[splits[0]], test, val, train_nodes, graph.labels < 0]
-    table.insert(3, "label", np.array([*graph.class_names, ""], object)[graph.labels])  # label -1 picks the blank
-    table.insert(4, "part", np.select(parts, ["val", "test", "val", "train", "unlabelled"], "unused"))
-    return table
+    parts = [graph.splits.val[splits[0]], test, val, train_nodes, ~graph.labelled]
+    columns["label"] = outcome.shown(graph.labels, blank="")
+    columns["part"] = np.select(parts, ["val", "test", "val", "train", "unlabelled"], "unused")
+    counts = neighbour_counts(graph, readable(graph, splits), voters(graph.splits, splits))
+    return pd.DataFrame({"id": graph.node_ids} | columns | by_class | counts)
 
 # %% ../../nbs/study/08_winner.ipynb #948fc7c1
 def _member(run: RunSpec, work: Work) -> Member:
     inputs, model = work.inputs, work.inputs.model(run)
     if folder := kept_weights(work.store, run.key):
-        fitted = learner_of(model).load(folder, run.settings, len(inputs.encoder(run).names), inputs.graph.num_classes)
+        fitted = learner_of(model).load(folder, run.settings, len(inputs.encoder(run).names), inputs.graph.target.width)
     else:
         fitted = train(model, inputs.problem(run), run.settings, run.split, run.seed).fitted
     return member_of(run, inputs, fitted)
 
 
-def predictor_of(team: Team, measured: list[Measured], work: Work) -> Predictor:
-    members = [_member(run, work) for squad in team.values() for run in squad.runs]
-    return make_predictor(members, work.inputs.graph, measured)
+def _refit(team: Team, measured: list[Measured], work: Work, end: float) -> tuple[Predictor | None, str]:
+    "The first lane's stack, with the median epochs and the mean tempers of the lanes that have the same members."
+
+    def trials(runs: Iterable[RunSpec]) -> list[Any]:
+        return [(run.features, run.model, run.settings) for run in runs]
+
+    first = next(iter(team.values()))
+    squads = [squad for squad in team.values() if trials(squad.runs) == trials(first.runs)]
+
+    def measured_member(at: int) -> Member:
+        member = _member(first.runs[at], work)
+        if epochs := [its for squad in squads if (its := work.records.done[squad.runs[at].key].get("best_epoch"))]:
+            member.fitted.best_epoch = round(np.median(epochs))
+        return member
+
+    given = ((measured_member(at), work.inputs.problem(run)) for at, run in enumerate(first.runs))
+    members, note = refit_members(given, first.runs[0].seed, end)
+    if not members:
+        return None, note
+    tempers = [Calibration(*its) for its in np.mean([squad.stack.tempers for squad in squads], axis=0).tolist()]
+    return refitted_predictor(members, first.stack._replace(tempers=tempers), work.inputs.graph, measured), ""
+
+
+def predictor_of(
+    team: Team, measured: list[Measured], work: Work, refit: bool = False, end: float = math.inf
+) -> Predictor:
+    "With `refit`, one stack that has learned from all labels, if that is done by `end`. Otherwise each lane's."
+    predictor, note = _refit(team, measured, work, end) if refit else (None, "")
+    if predictor is None:
+        members = [_member(run, work) for squad in team.values() for run in squad.runs]
+        predictor = make_predictor(members, work.inputs.graph, measured)
+    return replace(predictor, about=predictor.about | {"refit_note": note})
 
 
 def prune(work: Work, entrants: Iterable[RunSpec]) -> None:
@@ -76,18 +115,19 @@ def prune(work: Work, entrants: Iterable[RunSpec]) -> None:
 
 # %% ../../nbs/study/08_winner.ipynb #6bf48bbf
 def importance(team: Team, work: Work, outputs: Outputs, end: float) -> list[dict[str, Any]]:
-    "How far its validation score falls when each column is shuffled, the largest fall first."
+    "How much worse its validation score gets when each column is shuffled, the largest loss first."
     lead = next(iter(members_of(team)))
     run = next(run for squad in team.values() for run in squad.runs if (run.features, run.model) == lead)
     (squad,) = Picker(outputs, [Lane(run.split, run.seed)]).single(run).values()
     before, drops = work.records.done[run.key]["val_score"], []
+    metric, target = run.settings.metric, work.inputs.graph.target
     try:
         with until(end):
             member, val = _member(run, work), work.inputs.problem(run).stages(run.split)[1]
             names = member.encoder.names if member.spec.uses_features else []
             for name, logits in islice(member.fitted.shuffled(val.problem, val.known, names), 60):
-                after = score(val.labels, shifted(logits[val.rows], squad.stack.cut))[run.settings.metric]
-                drops.append({"name": name, "drop": before - after})
+                after = target.score(val.labels, shifted(logits[val.rows], squad.stack.cut))[metric]
+                drops.append({"name": name, "drop": SCORES[metric].sign * (before - after)})
                 if time.monotonic() > end:
                     break
     except (MemoryError, RuntimeError) as error:
