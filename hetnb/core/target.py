@@ -265,7 +265,9 @@ class Quantity(Target):
         return huber_loss(outputs[:, 0], labels.to(outputs.dtype), delta=3)
 
     def unit(self, labels: np.ndarray) -> tuple[float, float]:
-        return float(labels.mean()), float(labels.std()) or 1.0
+        tame = labels.clip(np.quantile(labels, 0.01, method="higher"), np.quantile(labels, 0.99, method="lower"))
+        tame = tame if np.ptp(tame) else labels  # they are nearly constant, or very few
+        return float(tame.mean()), float(tame.std()) or 1.0
 
 
 def target_for(task: str, class_names: tuple[str, ...] = ()) -> Target:
