@@ -51,7 +51,7 @@ def verdict(**changes):
         "split_scheme": "folds",
         "time": None,
         "predictor": None,
-        "search": {"stopped": "finished", "tried": [{"model": "sage", "trials": 1}], "skipped": []},
+        "search": {"stopped": "finished", "tried": [{"model": "sage", "trials": 1, "val_score": 0.8}], "skipped": []},
         **{name: [] for name in ("one_class", "importance", "audit", "edge_of_range")},
     } | changes
 

@@ -25,6 +25,7 @@ from ..homophily.measure import measure
 from ..report import study_figures as figures
 from ..report.findings import say
 from ..report.page import Section, words, write_page
+from ..report.units import shown
 from ..stats.experiments import Experiment
 from .report import report_sections
 from .winner_section import tell, winner_sections
@@ -140,8 +141,17 @@ def _winner(graph: Graph, result: Mapping[str, Any], predictions: pd.DataFrame) 
     return [errors, trust, relied]
 
 
+def _search(result: Mapping[str, Any]) -> Section:
+    tried, skipped = (pd.DataFrame(result["search"][name]) for name in ("tried", "skipped"))
+    scores = tried.pop("val_score").map(partial(shown, metric=result["metric"]), na_action="ignore")
+    said = _verdict("details", result) + [f"At the edge of its range: {its}" for its in result["edge_of_range"]]
+    exhibits = {"tried": tried.assign(validation=scores), "skipped": skipped}
+    return Section("The search", said, exhibits, result["metric"])
+
+
 def _from_the_report(folder: Path, runs: pd.DataFrame, base: Experiment, task: str) -> list[Section]:
-    *report, cautions, _ = report_sections(runs, folder, base.metric, Predictions(Store(runs.attrs["results"])))
+    real, predictions = runs[runs.variant == base.variant], Predictions(Store(runs.attrs["results"]))  # no controls
+    *report, cautions, _ = report_sections(real, folder, base.metric, predictions)
     kept = {name: report[0].exhibits.pop(name) for name in KEPT}
     for section in report:
         tables = {name: its for name, its in section.exhibits.items() if isinstance(its, pd.DataFrame)}
@@ -165,13 +175,11 @@ def write_study_page(
     hits: pd.DataFrame,  # which test nodes each side got right, or how far off it was
 ) -> Path:
     "Write `index.html`, with its tables and figures."
-    tried = {name: pd.DataFrame(result["search"][name]) for name in ("tried", "skipped")}
-    details = _verdict("details", result) + [f"At the edge of its range: {its}" for its in result["edge_of_range"]]
     audit = result["audit"] or ["The audit found nothing."]
     folded = [
         Section("The data and its audit", audit, {"columns": column_table(graph)}),
         Section("Homophily in figures", [], {"homophily": _homophily_table(graph, x)}),
-        Section("The search", details, tried),
+        _search(result),
         *_from_the_report(folder, runs, base, graph.target.task),
     ]
     page = [

@@ -85,8 +85,6 @@ def _add_review(section: Section, test: pd.DataFrame) -> None:
 
 # %% ../../nbs/workflows/20_winner_section.ipynb #38dd0151
 def _add_cold_nodes(section: Section, test: pd.DataFrame, scorer: Scorer) -> None:
-    if "labelled_neighbours" not in test:
-        return
     said, section.exhibits["cold"] = cold_nodes(test, scorer, section.metric)
     section.sentences += said
 
