@@ -9,7 +9,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import hetnb
-from hetnb.core.scores import SCORES, score
+from hetnb.core.graph import make_graph
+from hetnb.core.relation import Events, Keys
+from hetnb.core.scores import SCORES, score, scores_for
+from hetnb.core.timeline import Timeline
 from hetnb.models import kernels
 from hetnb.models.problem import Problem
 from hetnb.models.settings import Settings
@@ -18,6 +21,14 @@ from hetnb.training import loop
 from hetnb.training.train import train
 
 GRAPH = hetnb.csbm3h(0.8, 0.9, 0.0, nodes=90, classes=2)
+SHOPS = Keys("shop", np.column_stack([np.arange(90), np.arange(90) % 7]), np.arange(7).astype(str))
+QUANTITY = make_graph(
+    [],
+    GRAPH.features[:, 0],
+    task="regression",
+    relations=[Events("edges", GRAPH.arcs), SHOPS],
+    timeline=Timeline(np.arange(90.0)),
+)
 WAITS = ("_local_scalar_dense", "nonzero", "bincount", "unique", "repeat_interleave", "masked_select", "equal")
 
 
@@ -37,9 +48,11 @@ def test_the_host_reads_once_in_eight_epochs(name, monkeypatch):
 
     monkeypatch.setattr(loop, "READ_EVERY", {})
     monkeypatch.setattr(kernels, "KERNEL_TYPES", ())
-    settings = Settings(hidden=8, heads=2, epochs=17, watch_loss=True, metric=list(SCORES)[len(name) % len(SCORES)])
+    metric = "mae" if name == "sage_relations" else list(SCORES)[len(name) % len(SCORES)]
+    graph = QUANTITY if metric in QUANTITY.target.scores else GRAPH
+    settings = Settings(hidden=8, heads=2, epochs=17, watch_loss=True, metric=metric)
     with Copies(), Waits():
-        train(name, Problem(GRAPH, GRAPH.features), settings, 0, tick=lambda: counts.append(len(reads)))
+        train(name, Problem(graph, GRAPH.features), settings, 0, tick=lambda: counts.append(len(reads)))
     assert reads[counts[0] : counts[15]] == ["tolist"] * 2  # the first epoch builds the sparse matrices
 
 
@@ -54,9 +67,15 @@ def test_reading_late_changes_no_result(patience, watch_loss, monkeypatch):
     assert np.array_equal(late.logits, prompt.logits)
 
 
-@given(st.integers(0, 999), st.sampled_from(list(SCORES)), st.floats(0.1, 0.9))
+@given(st.integers(0, 999), st.sampled_from(scores_for("classification")), st.floats(0.1, 0.9))
 def test_tensors_score_as_arrays_do(seed, metric, share):
     rng = np.random.default_rng(seed)
     truth, logits = np.r_[0, 1, rng.random(30) < share], rng.integers(4, size=(32, 2)).astype(np.float32)
     found = loop.tensor_score(metric, torch.tensor(truth), torch.tensor(logits))
     assert found.item() == pytest.approx(score(truth, logits)[metric], abs=1e-12)
+
+
+@pytest.mark.parametrize("metric", scores_for("regression"))
+def test_tensors_score_a_quantity_as_arrays_do(metric):
+    found = loop.tensor_score(metric, torch.tensor(QUANTITY.labels), torch.tensor(GRAPH.features[:, 1:2]))
+    assert found.item() == pytest.approx(QUANTITY.target.score(QUANTITY.labels, GRAPH.features[:, 1:2])[metric])

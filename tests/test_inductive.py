@@ -1,6 +1,7 @@
 """Inductive training cannot see later nodes."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from hetnb.models.registry import MODELS
 NODES = 240
 
 
-def history(changed_from=NODES):
+def history(changed_from=NODES, periods=False):
     """Nodes in order of time. Those from `changed_from` on have other columns, words, labels and edges."""
 
     def draw(seed):
@@ -30,7 +31,7 @@ def history(changed_from=NODES):
     edges = np.vstack([edges[edges[:, 1] < changed_from], other_edges[other_edges[:, 1] >= changed_from]])
     edges = np.unique(edges[edges[:, 0] != edges[:, 1]], axis=0)
     edges = pd.DataFrame(nodes.id.to_numpy()[edges], columns=["source", "target"])
-    return hetnb.load(nodes=nodes, edges=edges, time="day")
+    return hetnb.load(nodes=nodes, edges=edges, time="day", periods=periods)
 
 
 def learned(graph, model, folder, **options):
@@ -40,21 +41,32 @@ def learned(graph, model, folder, **options):
     return {f.name: read.get(f.suffix, type(f).read_bytes)(f) for f in folder.glob("*/**/*") if f.is_file()}
 
 
-@pytest.fixture(scope="module")
-def graphs():
-    graph = history()
+@cache
+def histories(periods):
+    graph = history(periods=periods)
     _, val, test = graph.splits.nodes(0)
-    return graph, history(val.min()), history(test.min())
+    return graph, history(val.min(), periods), history(test.min(), periods)
 
 
-@pytest.mark.parametrize("model", [name for name, spec in MODELS.items() if spec.serves_new_nodes])
-def test_test_nodes_change_no_weight(graphs, model, tmp_path):
-    first, second = (learned(graphs[i], model, tmp_path / str(i), epochs=6) for i in (0, 2))
+@pytest.fixture
+def graphs():
+    return histories(periods=False)
+
+
+SERVING = [(name, not spec.follows_time) for name, spec in MODELS.items() if spec.serves_new_nodes]
+
+
+@pytest.mark.parametrize(("model", "periods"), [*SERVING, ("gcn", True), ("trees_graph", True)])
+def test_test_nodes_change_no_weight(model, periods, tmp_path):
+    first, second = (learned(histories(periods)[i], model, tmp_path / str(i), epochs=6) for i in (0, 2))
     assert first == second and len(first) > 1
 
 
-@pytest.mark.parametrize("model", ["trees_graph@rounds=1", "sage", "gcn_tuned", "polynormer"])
-def test_validation_nodes_only_choose_when_to_stop(graphs, model, tmp_path):
+@pytest.mark.parametrize(
+    ("model", "periods"), [("trees_graph@rounds=1", False), ("sage", False), ("gcn_tuned", True), ("polynormer", True)]
+)
+def test_validation_nodes_only_choose_when_to_stop(model, periods, tmp_path):
+    graphs = histories(periods)
     first, second = (learned(graphs[i], model, tmp_path / str(i), epochs=1) for i in (0, 1))
     assert first == second and len(first) > 1
 

@@ -21,7 +21,7 @@ from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
 from hetnb.models.spec import MODELS
 from hetnb.models.strands import FactoredKeys, means_along
-from hetnb.models.wiring import Strand
+from hetnb.models.wiring import Strand, Wiring
 from hetnb.training.batches import BatchTrainer
 from hetnb.training.loop import Forward
 from hetnb.training.train import check_memory, learner_of, train
@@ -168,6 +168,14 @@ def planted(what):
 def test_sage_relations_reads_what_the_merged_graph_loses(what):
     settings = Settings(layers=1, hidden=16, epochs=40, dropout=0.0)
     assert train("sage_relations", planted(what), settings, 0).validation["accuracy"] == 1
+
+
+def test_the_order_of_rows_is_not_taken_for_a_direction():
+    def directions(arcs, asked=False):
+        return [strand.direction for strand in Wiring.of(make_graph(arcs, LABELS), asked).strands]
+
+    by_row = np.sort(PAYS.arcs, axis=1)
+    assert directions(by_row) == [""] and directions(PAYS.arcs) == directions(by_row, asked=True) == ["in", "out"]
 
 
 def test_ratings_alone_are_enough_and_are_given_as_the_reason():

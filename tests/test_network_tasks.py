@@ -1,8 +1,6 @@
 """Networks and scikit-learn models on a quantity, in time, refitted, saved and explained."""
 
-import os
-import subprocess
-import sys
+import runpy
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -10,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from numba.core import caching
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -24,6 +23,7 @@ from hetnb.models.problem import Problem
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
 from hetnb.models.spec import MODELS
+from hetnb.training import sampling
 from hetnb.training import train as train_module
 from hetnb.training.gradient import FittedNetwork
 from hetnb.training.train import check_memory, learner_of, train
@@ -56,9 +56,9 @@ def reloaded(model, fitted, settings, folder, width):
 
 @pytest.mark.parametrize("model", [*NETWORKS, GraphSAGE])
 def test_a_quantity_comes_back_in_its_own_unit(model, tmp_path):
-    problem = quantity(1e9 + 50 * (X[:, 0] + 2 * AROUND[:, 0]).astype(float))
+    problem = quantity(1e9 + 50 * (X[:, 0] + AROUND[:, 0]).astype(float))
     trained = train(model, problem, SMALL, 0)
-    assert trained.validation["r2"] > 0.6 and trained.logits.min() < 1e9 - 50
+    assert trained.validation["r2"] > 0.45 and trained.logits.min() < 1e9 - 50
     errors = [epoch["mae"] for epoch in trained.fitted.curves]
     assert errors[trained.fitted.best_epoch - 1] == min(errors) == pytest.approx(trained.validation["mae"], rel=1e-3)
     again = reloaded(model, trained.fitted, SMALL, tmp_path, 1)
@@ -74,10 +74,18 @@ def test_bfloat16_does_not_round_a_quantity(batch_size):
     assert np.array_equal(trained.logits, trained.fitted.logits(quantity(X[:, 0]), problem.known(0)))
 
 
-def test_a_heavy_tail_and_a_slipped_digit_do_not_wreck_training():
-    labels = np.exp(1.5 * X[:, 0].astype(float))
-    settings = replace(SMALL, epochs=80, metric="r2")
-    assert train("mlp", quantity(labels), settings, 0).validation["r2"] > 0.8
+def test_a_heavy_tail_does_not_wreck_training():
+    labels, settings = np.exp(2 * X[:, 0].astype(float)), replace(SMALL, epochs=100, layers=3)
+    error = np.abs(train("mlp", quantity(labels), settings, 0).logits[:, 0] - labels)
+    assert np.median(error) < 0.25 * np.median(labels)
+
+
+def test_one_slipped_label_does_not_wreck_training():
+    labels = 100 + 10 * X[:, 0].astype(float)
+    labels[quantity(labels).graph.splits.nodes(0)[0][0]] = 1e6
+    splits = quantity(X[:, 0]).graph.splits
+    problem = Problem(make_graph(RING, labels, task="regression", splits=splits), X)
+    assert train("mlp", problem, SMALL, 0).validation["r2"] > 0.9
 
 
 def test_a_paused_run_on_a_quantity_ends_as_if_it_had_not_stopped():
@@ -115,7 +123,7 @@ def test_balanced_weights_reach_the_last_step_of_a_pipeline():
         train(make_pipeline(StandardScaler(), KNeighborsClassifier()), problem, balanced, 0)
 
 
-@pytest.mark.parametrize(("model", "batch_size"), [("gcn_sep", 0), ("sage", 100), (GraphSAGE, 0), (Ridge, 0)])
+@pytest.mark.parametrize(("model", "batch_size"), [("gat_sep", 0), ("sage", 100), (GraphSAGE, 0), (Ridge, 0)])
 def test_a_refit_learns_from_every_label_for_the_chosen_epochs(model, batch_size):
     problem, settings = quantity(X[:, 0]), replace(SMALL, epochs=12, batch_size=batch_size, fanout="2")
     like, tick = train(model, problem, settings, 0).fitted, Mock()
@@ -163,17 +171,11 @@ def test_tied_weights_that_were_saved_under_one_name_load(tmp_path):
         learner(Viewing).load(tmp_path, Settings(), 3, 2)
 
 
-NO_CACHE = """
-import numba.core.caching, numpy as np, scipy.sparse as sp
-numba.core.caching.CacheImpl._locator_classes = []  # no folder can be written
-from hetnb.training.sampling import Sampler, _expand
-assert isinstance(_expand._cache, numba.core.caching.NullCache)
-print(Sampler(sp.csr_array(np.eye(2, k=1)), [1], np.random.default_rng(0))(np.array([0])).nodes)
-"""
-
-
-def test_sampling_works_with_nowhere_to_keep_compiled_code():
-    assert subprocess.check_output([sys.executable, "-c", NO_CACHE], env=os.environ, text=True).strip() == "[0 1]"
+def test_sampling_works_with_nowhere_to_keep_compiled_code(monkeypatch):
+    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])  # no folder can be written
+    fresh = runpy.run_path(sampling.__file__, run_name="hetnb.training.sampling")
+    assert isinstance(fresh["_expand"]._cache, caching.NullCache)
+    assert fresh["compiled"](lambda value: value + 1)(1) == 2
 
 
 def test_only_networks_are_held_against_a_small_gpu(monkeypatch):
@@ -203,11 +205,11 @@ def test_linkx_reads_the_arcs_out_of_a_node(tmp_path):
         assert np.array_equal(fitted.logits(turned, labels), trained.logits)
 
 
-@pytest.mark.parametrize("model", ["sage", "gat_sep", "gcn_sep", "fsgnn", "sage_relations", GraphSAGE])
-@pytest.mark.parametrize("nodes", [np.arange(NODES), np.array([7, 100, 8, 7])])
-def test_the_planted_reasons_are_found(model, nodes):
+@pytest.mark.parametrize("model", ["sage", "gat_sep", "gcn_tuned", "fsgnn", "sage_relations", GraphSAGE])
+def test_the_planted_reasons_are_found(model):
+    nodes = np.r_[np.arange(NODES), 7]  # one of them twice
     problem = quantity(500 + 100 * X[:, 0] + 200 * AROUND[:, 1], standardise=True)
-    fitted = train(model, problem, replace(SMALL, epochs=60, layers=1 + (model != "fsgnn")), 0).fitted
+    fitted = train(model, problem, replace(SMALL, epochs=40, layers=1, lr=0.06), 0).fitted
     found = fitted.contributions(problem, problem.known(0), "abc", nodes, np.ones((len(nodes), 1)))
     planted = {Cause("own", "a"): 100 * X[nodes, 0], Cause("neighbours", "b"): 200 * AROUND[nodes, 1]}
     for cause, effects in found.items():

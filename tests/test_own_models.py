@@ -78,7 +78,8 @@ def test_options_are_in_the_key_and_the_table(run, tmp_path):
         ("gcnii@alpha", "with a value"),
         ("gcnii@alpha=0.1|0.2", "one value"),
         ("gcn@heads=2", "option of gcn"),
-        ("sklearn.linear_model:Ridge", "not a classifier"),
+        ("sklearn.linear_model:Ridge", "is a regressor"),
+        ("sklearn.cluster:KMeans", "not a classifier or a regressor"),
     ],
 )
 def test_bad_options_are_refused(run, model, message):

@@ -68,7 +68,7 @@ def fsgnn(m, x):
 
 
 def linkx(m, x):
-    a, f = lin(m.links, A), lin(m.embed, x)
+    a, f = lin(m.links, A.T), lin(m.embed, x)
     h = (lin(m.join, torch.cat([a, f], 1)) + a + f).relu()
     return lin(m.head, m.norms[0](lin(m.blocks[0], h).relu()))
 

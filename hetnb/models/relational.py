@@ -69,7 +69,6 @@ register(
     "Weighted means over each relation, direction and sign, kept apart",
     "Schlichtkrull et al. 2018",
     uses_relations=True,
-    directed=True,
     batches="",
     space={"layers": (1, 2, 3), "hidden": (32, 64, 128)},
     first_trial={"layers": 2, "hidden": 32, "lr": 0.01, "dropout": 0.2},

@@ -35,6 +35,7 @@ class Settings:
     batch_size: int = 0  # training nodes in a step; 0 for all
     fanout: str = ""  # neighbours sampled at each hop, as in "10x5". The last repeats, and -1 means all
     options: tuple[tuple[str, Any], ...] = ()  # the model's own that are not at their defaults, sorted by name
+    steady: bool = False  # with `threshold`, choose the decision rule by its expected score
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "options", tuple(map(tuple, self.options)))  # JSON gives lists

@@ -73,15 +73,13 @@ def _sums(channel: Channel, strand: Strand) -> tuple[list[sp.csr_array], np.ndar
 def _channel(adjacency: Adjacency, strand: Strand) -> Channel:
     "An empty one, if the graph lacks the relation."
     nodes = adjacency.matrix.shape[0]
-    channels: list[Channel]
-    if adjacency.graph is None:
-        channels = [ArcChannel("edges", nodes, None, Events("edges", np.column_stack(adjacency.matrix.T.nonzero())))]
-    else:
-        channels = relation_channels(adjacency.graph, adjacency.directed)
-    empty = ArcChannel(strand.relation, nodes, None, Events(strand.relation, np.empty((0, 2), np.int64)))
-    channel = next((its for its in channels if its.name == strand.relation), empty)
-    keeps_direction = isinstance(channel, ArcChannel) and adjacency.directed
-    return replace(channel, direction=strand.direction) if keeps_direction else channel  # type: ignore[call-arg]
+    if adjacency.graph is None:  # as in any network, messages go along the arcs of an `edge_index`
+        arcs = Events("edges", np.column_stack(adjacency.matrix.T.nonzero()))
+        return ArcChannel("edges", nodes, None, arcs, strand.direction or "in")
+    for channel in relation_channels(adjacency.graph, directed=bool(strand.direction)):
+        if (channel.name, getattr(channel, "direction", "")) == (strand.relation, strand.direction):
+            return channel
+    return ArcChannel(strand.relation, nodes, None, Events(strand.relation, np.empty((0, 2), np.int64)))
 
 
 def means_along(adjacency: Adjacency, strands: tuple[Strand, ...]) -> tuple[list[Mean], Tensor]:

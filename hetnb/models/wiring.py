@@ -10,17 +10,16 @@ __all__ = ['Strand', 'Wiring', 'edge_arguments', 'EdgeInputs', 'ranges', 'edge_i
 
 # %% ../../nbs/models/14_wiring.ipynb #aa4a4f08
 import inspect
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from ..core.errors import warn
 from ..core.graph import Graph
-from .channels import ArcChannel, Channel, relation_channels
+from .channels import ArcChannel, Channel, arc_direction, relation_channels
 from .problem import Problem
 
 # %% ../../nbs/models/14_wiring.ipynb #0433f96c
@@ -32,18 +31,20 @@ class Strand(NamedTuple):
     typical_size: float = 0.0  # and the mean of log(1 + a node's events)
 
 
-def _is_symmetric(channel: ArcChannel) -> bool:
-    events = channel.relation
-    matrix = sp.csr_array((events.weights, tuple(events.arcs.T)), shape=(channel.nodes, channel.nodes))
-    return (matrix != matrix.T).nnz == 0
+def _channels(graph: Graph, directed: bool) -> list[Channel]:
+    apart = [
+        its
+        for its in relation_channels(graph, directed=True)
+        if isinstance(its, ArcChannel) and (directed or arc_direction(its.relation.arcs, its.nodes) == "one way")
+    ]
+    names = {channel.name for channel in apart}
+    return [*apart, *(its for its in relation_channels(graph, directed=False) if its.name not in names)]
 
 
 def _strands(channel: Channel) -> list[Strand]:
     if not isinstance(channel, ArcChannel):
         size = float(np.log1p(channel.degree).mean())
         return [Strand(channel.name, typical_size=size)] if size else []
-    if channel.direction and _is_symmetric(channel):
-        return _strands(replace(channel, direction="")) if channel.direction == "in" else []
     node, _, rows = channel.own_events()
     found, weights = [], channel.relation.weights[rows]
     for negative in np.unique(weights < 0).tolist():
@@ -56,15 +57,15 @@ def _strands(channel: Channel) -> list[Strand]:
 
 @dataclass(frozen=True)
 class Wiring:
-    "By default, that of plain arcs."
+    "By default, that of plain edges."
 
     relations: tuple[str, ...] = ()  # a name's place is its `edge_type`
     edge_dim: int = 0  # the width of `edge_attr`
-    strands: tuple[Strand, ...] = (Strand("edges", "in"), Strand("edges", "out"))
+    strands: tuple[Strand, ...] = (Strand("edges"),)
 
     @classmethod
     def of(cls, graph: Graph, directed: bool) -> Wiring:
-        strands = (strand for channel in relation_channels(graph, directed) for strand in _strands(channel))
+        strands = (strand for channel in _channels(graph, directed) for strand in _strands(channel))
         edge_dim = graph.subgraph([0]).typed_edges()["edge_attr"].shape[1] if graph.relations else 0
         return cls(tuple(relation.name for relation in graph.relations), edge_dim, tuple(strands))
 

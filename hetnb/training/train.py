@@ -62,7 +62,7 @@ def train(
     seconds, truth = time.perf_counter() - started, problem.stages(split)[1].labels
     logits, val_logits = outputs(fitted, problem, split)
     target = problem.graph.target
-    cut = target.choose_cut(truth, val_logits, settings.metric) if settings.threshold else 0.0
+    cut = target.choose_cut(truth, val_logits, settings.metric, settings.steady) if settings.threshold else 0.0
     validation = target.score(truth, shifted(val_logits, cut))
     return Trained(fitted, shifted(logits, cut), validation, seconds, (logits, val_logits), cut)
 
