@@ -153,6 +153,7 @@ def _trials(cell: Cell, model: ModelSpec, problem: Problem, options: Options) ->
         "patience": base.patience,
         "lengthen": 0.0 if "patience" in given else 0.3,
         "threshold": given.get("threshold", True),
+        "steady": True,
     }
     trials = dict.fromkeys(configure(model, replace(trial, **protocol), fixed) for trial in [*openings, *cell.trials])
     return list(trials)[: options.trials or FAIR_TRIALS], len(set(openings))

@@ -108,7 +108,7 @@ class Picker:
         if not settings.threshold:
             return squad
         truth, logits = self.outputs.truth(lane.split), self.outputs.val_logits(squad)
-        cut = self.outputs.graph.target.choose_cut(truth, logits, settings.metric)
+        cut = self.outputs.graph.target.choose_cut(truth, logits, settings.metric, settings.steady)
         return squad._replace(stack=squad.stack._replace(cut=cut))
 
     def single(self, trial: RunSpec) -> Team:
