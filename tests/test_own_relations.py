@@ -225,6 +225,13 @@ def test_keys_that_a_spreadsheet_rewrote():
         load(nodes(card=["1007", "4.11111E+15"]), link="card")
 
 
+def test_a_key_that_is_named_like_an_id_is_offered_and_linked():
+    payments = nodes(user_id=[7, 8, 9], amount=range(0, 600, 10)).drop(columns="id")
+    with pytest.raises(HetnbError, match="--link user_id"):
+        load(payments)
+    assert load(payments, link="user_id").num_nodes == SIZE
+
+
 def test_a_large_key_is_no_clique():
     table = pd.DataFrame({"id": range(3000), "label": [0, 1] * 1500, "ip": ["a"] * 2000 + ["b"] * 1000})
     assert load(table, link="ip").num_edges < 2 * len(table)

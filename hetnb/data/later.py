@@ -99,7 +99,7 @@ def _conformed_timeline(graph: Graph, time: TimeSchema) -> Timeline:
 
 def _spread(formats: dict[str, Format]) -> dict[str, Format]:
     "With each vector as the columns that a graph has for it."
-    spread = {}
+    spread: dict[str, Format] = {}
     for name, its in formats.items():
         spread |= {f"{name}[{at}]": Format("numeric") for at in range(its.width)} or {name: its}
     return spread

@@ -204,7 +204,9 @@ def distinct_nodes(table: pd.DataFrame, ids: pd.Series, roles: Roles, where: str
                 raise HetnbError(f"{where}: {note} in {name!r}. Keep one row, and list its keys in links/{name}.csv.")
             if name not in roles.features or differs.mean() * len(twice) > len(ids) / 100:
                 remedy = "Keep one row, or if that column is a feature, leave it out with --columns."
-                raise HetnbError(f"{where}: {note} in {name!r}. {remedy}")
+                raise HetnbError(
+                    f"{where}: {note} in {name!r}. {remedy} If {roles.id!r} is not the id, name it with --id."
+                )
             note = f" The first of each is kept, though {note} in {name!r}."
     warn(f"{where}: dropped {twice.duplicated().sum():,} rows that repeat a node.{note}")
     return ~ids.duplicated()

@@ -63,10 +63,22 @@ class _Reading:
         return self.options.get("like")
 
 
+def _link_offers(table: pd.DataFrame, roles: Roles) -> str:
+    "For rows that nothing relates, the columns that could."
+    specs = possible_links(table, [roles.label, roles.time, *roles.texts, *roles.splits, *roles.linked])
+    offers = ", ".join(f"`--link {shlex.quote(spec)}`" for spec in specs)
+    return f"Rows that share a value can be related: {offers}." if specs else "No other column could serve as a --link."
+
+
 def _start(nodes: Any, options: dict[str, Any]) -> _Reading:
     table, where = opened = open_nodes(nodes, options)
     like = options.get("like")
     roles = roles_like(table, like, options, where) if like else guess_roles(table, options, where)
+    if options.get("edges") is None and not (roles.links or options["links"] or like):
+        raise HetnbError(
+            f"{where} is one table, and the table of edges is missing. A graph needs two, or a link. "
+            f"{_link_offers(table, roles)}"
+        )
     ids = as_ids(table[roles.id], where) if roles.id else pd.Series(range(len(table)), table.index).astype(str)
     if not (kept := distinct_nodes(table, ids, roles, where)).all():
         table, ids = table[kept], ids[kept]
@@ -198,17 +210,12 @@ def _links(reading: _Reading, taken: list[str]) -> list[Keys]:
     return [keys for keys, _ in found]
 
 
-def _unrelated(reading: _Reading, cause: str) -> HetnbError:
-    "The error for rows that nothing relates, with the columns that could."
-    roles = reading.roles
-    specs = possible_links(
-        reading.table, [roles.id, roles.label, roles.time, *roles.texts, *roles.splits, *roles.linked]
-    )
-    offers = ", ".join(f"`--link {shlex.quote(spec)}`" for spec in specs)
-    remedy = (
-        f"Rows that share a value can be related: {offers}." if specs else "No other column could serve as a --link."
-    )
-    return HetnbError(f"{cause} {remedy}")
+def _unrelated(reading: _Reading, keys: list[Keys]) -> HetnbError:
+    if keys:
+        cause = f"{reading.where}: no two rows share a key of {' or '.join(repr(its.name) for its in keys)}."
+    else:
+        cause = f"{reading.options['edges'].where} has no edges. Add one row for each, with the ids of its two nodes."
+    return HetnbError(f"{cause} {_link_offers(reading.table, reading.roles)}")
 
 
 def _relate(reading: _Reading, graph: Graph, arcs: np.ndarray, events: list[Events], directed: bool) -> Graph:
@@ -228,14 +235,7 @@ def _relate(reading: _Reading, graph: Graph, arcs: np.ndarray, events: list[Even
     if edges is not None:
         warn_dropped(graph, edges.where)
     if not (len(arcs) or len(graph.arcs) or like or "no_label" in reading.notes):
-        if keys:
-            raise _unrelated(
-                reading, f"{reading.where}: no two rows share a key of {' or '.join(repr(its.name) for its in keys)}."
-            )
-        raise _unrelated(
-            reading,
-            f"{reading.options['edges'].where} has no edges. Add one row for each, with the ids of its two nodes.",
-        )
+        raise _unrelated(reading, keys)
     return graph
 
 # %% ../../nbs/data/03_tables.ipynb #b8379cf9
@@ -249,11 +249,6 @@ def _graph(nodes: Any, name: str, options: dict[str, Any]) -> Graph:
         check_time_options(options)
     reading = _start(nodes, options)
     table, where, roles = reading.table, reading.where, reading.roles
-    if options.get("edges") is None and not (roles.links or options["links"] or reading.like):
-        raise _unrelated(
-            reading,
-            f"{where} is one table, and the table of edges is missing. A graph needs two, or a link.",
-        )
     labels = _labels(reading)
     timeline, splits = _time_and_splits(reading, labels.known)
     arcs, events = _edges(reading)
