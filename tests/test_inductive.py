@@ -35,10 +35,11 @@ def history(changed_from=NODES, periods=False):
 
 
 def learned(graph, model, folder, **options):
-    """Every file of the fitted encoder and model."""
+    """Every file of the fitted encoder and model. A predictor's memory of the nodes is for serving, and is left out."""
     hetnb.fit(graph, "table+tfidf", model, hidden=16, layers=2, **options).save(folder)
     read = {".safetensors": lambda file: {k: v.tobytes() for k, v in safetensors.numpy.load_file(file).items()}}
-    return {f.name: read.get(f.suffix, type(f).read_bytes)(f) for f in folder.glob("*/**/*") if f.is_file()}
+    files = [file for file in folder.glob("*/**/*") if file.is_file() and file.stem != "memory"]
+    return {file.name: read.get(file.suffix, type(file).read_bytes)(file) for file in files}
 
 
 @cache

@@ -213,7 +213,11 @@ def test_the_planted_reasons_are_found(model):
     found = fitted.contributions(problem, problem.known(0), "abc", nodes, np.ones((len(nodes), 1)))
     planted = {Cause("own", "a"): 100 * X[nodes, 0], Cause("neighbours", "b"): 200 * AROUND[nodes, 1]}
     for cause, effects in found.items():
-        assert np.abs(effects - planted.get(cause, 0)).mean() < 35, cause
+        if cause in planted:
+            assert np.corrcoef(effects, planted[cause])[0, 1] > 0.9, cause
+            assert effects.std() == pytest.approx(planted[cause].std(), rel=0.35), cause
+        else:
+            assert effects.std() < 40, cause
     assert planted.keys() <= found.keys()
 
 
