@@ -1,5 +1,7 @@
 """Time `hetnb predict` on 100,000 nodes and a million edges, start-up included, beside pandas reading the same files.
 
+The stack has five members of equal weight, each refitted. It is timed again with reasons for 100 nodes.
+
 python -m benchmarks.predict [--nodes 100000]
 """
 
@@ -9,13 +11,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import hetnb
+from hetnb.core.calibration import Calibration
 from hetnb.data.example import write_example
+from hetnb.predictor.outcome import Fold
+from hetnb.predictor.predictor import Predictor
+from hetnb.training.stack import Stack
+
+MODELS = ("trees_graph", "label_propagation", "sage", "gat_sep", "mlp")
 
 
 def measure(*command: str | Path) -> tuple[float, float]:
@@ -33,6 +42,14 @@ def measure(*command: str | Path) -> tuple[float, float]:
     return min(runs)
 
 
+def stacked(singles: list[Predictor]) -> Predictor:
+    """One stack that shares an encoder, as a study's does. The first of `singles` must read labels."""
+    encoder, count = singles[0].members[0].encoder, len(singles)
+    members = [replace(single.members[0], encoder=encoder) for single in singles]
+    fold = Fold(Stack([1 / count] * count, [Calibration()] * count), Calibration())
+    return replace(singles[0], members=members, state=singles[0].state | {"folds": [fold]})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=100_000)
@@ -48,10 +65,13 @@ def main() -> None:
         reading = "import sys, pandas; [pandas.read_csv(path) for path in sys.argv[1:]]"
         peer, _ = measure(sys.executable, "-c", reading, *later.glob("*.csv"))
         print("| Model | Seconds | Peak GiB | Times pandas' reading |\n|---|--:|--:|--:|")
-        for model in ("trees_graph", "label_propagation", "sage", "gat_sep"):
-            hetnb.fit(folder / "customers", "table", model).save(folder / model)
-            seconds, peak = measure(program, "predict", folder / model, later, "-o", folder / "scores.csv")
-            print(f"| `{model}` | {seconds:.1f} | {peak:.2f} | {seconds / peer:.1f} |", flush=True)
+        singles = {model: hetnb.fit(folder / "customers", "table", model, refit=True) for model in MODELS}
+        stack, reasons = stacked(list(singles.values())), ["--top", "100", "--class", "churned", "--explain"]
+        cases: list[tuple[str, Predictor, list[str]]] = [(f"`{name}`", its, []) for name, its in singles.items()]
+        for name, predictor, flags in [*cases, ("Their stack", stack, []), ("With 100 explained", stack, reasons)]:
+            predictor.save(folder / "model")
+            seconds, peak = measure(program, "predict", folder / "model", later, "-o", folder / "scores.csv", *flags)
+            print(f"| {name} | {seconds:.1f} | {peak:.2f} | {seconds / peer:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -202,3 +203,19 @@ def test_twitch_from_spain_to_france(real_data, tmp_path):
     assert main(["predict", str(tmp_path), *files("FR"), "-o", str(tmp_path / "fr.csv")]) == 0
     table = pd.read_csv(tmp_path / "fr.csv")
     assert len(table) == 6549 and table.id.is_unique and table["class"].nunique() == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*has drifted:hetnb.HetnbWarning")
+@pytest.mark.parametrize("name", ["trees", "network", "propagation"])
+def test_a_released_model_scores_later_tables_as_it_did(name):
+    folder = Path(__file__).parent / "data" / "format_1_tables"
+    expected, predictor = (
+        pd.read_csv(folder / "scores.csv").query("model == @name"),
+        hetnb.load_predictor(folder / name),
+    )
+    table = predictor.predict(folder / "later")
+    assert table["class"].tolist() == expected["class"].tolist() and table.new.isna().all()
+    assert np.allclose(table.p_left, expected.p_left, atol=1e-4)
+    for lacking in ({"only_new": True}, {"coverage": 0.9}):
+        with pytest.raises(hetnb.HetnbError, match="earlier release"):
+            predictor.predict(folder / "later", **lacking)

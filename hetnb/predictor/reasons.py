@@ -140,8 +140,8 @@ class Wording:
         def total(x: np.ndarray) -> np.ndarray:
             return pd.DataFrame(x).groupby(np.concatenate(owners)).sum().reindex(nodes, fill_value=0).to_numpy()
 
-        edge = "edge" if len(events) > 1 or events[0].name == "edges" else f"{events[0].name} edge"
-        return self._summary(pd.concat(columns), total, lambda count: edge + "s" * (round(count) != 1))
+        kind = "" if len(events) > 1 or events[0].name == "edges" else f" of the kind {events[0].name}"
+        return self._summary(pd.concat(columns), total, lambda count: f"edge{'s' * (round(count) != 1)}{kind}")
 
 # %% ../../nbs/predictor/09_reasons.ipynb #663316a2
 def reason_table(
