@@ -67,7 +67,8 @@ def refitted_predictor(
         outputs[first_voter == at] = each.logits[first_voter == at]
     tested = tested_nodes(graph.splits, splits)
     held = np.union1d(tested, graph.splits.nodes(splits[0])[1])
-    cut = target.choose_cut(graph.labels[held], outputs[held], settings.metric) if settings.threshold else 0.0
+    rule = settings.metric, settings.steady
+    cut = target.choose_cut(graph.labels[held], outputs[held], *rule) if settings.threshold else 0.0
     some = held[calibration_rows(graph, held)]
     truth, before = graph.labels[some], outputs[some]
     crossed = cross_calibrated(target, truth, before)
