@@ -112,7 +112,7 @@ def errors_figure(truth: np.ndarray, guess: np.ndarray) -> Figure:
     reach = np.quantile(np.abs(guess - truth), 0.98) or 1
     figure = new_figure(4.6, 3)
     axes = figure.subplots()
-    axes.hist((guess - truth).clip(-reach, reach), 31, (-reach, reach), color=COLOURS[4])
+    axes.hist((guess - truth).clip(-reach, reach), 31, range=(-reach, reach), color=COLOURS[4])
     axes.axvline(0, color="black", lw=0.8)
     axes.locator_params("x", nbins=6)
     axes.set(xlabel="predicted minus true", ylabel="test nodes")
