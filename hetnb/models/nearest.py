@@ -90,7 +90,7 @@ class FittedNearest(Fitted):
 
         if x.shape[1] != (width := len(self.nearness.space.axes)):
             raise HetnbError(f"These nearest rows have {width} columns, and {problem.graph.name} has {x.shape[1]}.")
-        method, target = "kd_tree" if self.points.shape[1] <= 8 else "brute", problem.graph.target
+        method, target = "kd_tree" if self.points.shape[1] <= 4 else "brute", problem.graph.target
         index = NearestNeighbors(n_neighbors=max(ks), algorithm=method).fit(self.points)
         columns, found = target.columns(self.labels), np.empty((len(ks), x.shape[0], target.width))
         columns = columns.clip(*fences(columns))
@@ -137,9 +137,9 @@ def nearest(
     config: ModelConfig,
     *,
     k: Annotated[int, Field(ge=1, le=1000)] | Literal["auto"] = "auto",
-    rows: Annotated[int, Field(ge=2)] = 20_000,  # of training, the most that it keeps
+    rows: Annotated[int, Field(ge=2)] = 10_000,  # of training, the most that it keeps
 ) -> tuple[Sequence[int], int]:
-    return KS if k == "auto" else (k,), rows
+    return [its for its in KS if its <= max(rows // 50, 16)] if k == "auto" else [k], rows
 
 
 def _models(train: Stage, powers: Sequence[float], settings: Settings, seed: int) -> Iterator[FittedNearest]:
@@ -193,6 +193,6 @@ register(
     "The mean label of the most similar training rows",
     learner=Nearest,
     shared=(),
-    when_large={"rows": 5000},
+    when_large={"rows": 2000},
     uses_graph=False,
 )
