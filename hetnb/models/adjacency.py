@@ -85,6 +85,7 @@ _MATRICES: dict[str, Callable[[Adjacency], sp.csr_array]] = {
 class Adjacency:
     "Stands in for `edge_index` in our models, and remembers what they derive from it."
 
+    matrix: sp.csr_array
     narrows = False  # a hop gives fewer rows than it takes
     floor = 0  # the least that a degree counts as
     graph: Graph | None = None  # if it was made from one

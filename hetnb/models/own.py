@@ -116,14 +116,14 @@ def _weights_keyword(estimator: Any) -> str:
         return "sample_weight"
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return ""
-    inner = getattr(estimator, "estimator", None)  # a search hands its keywords on
-    return "sample_weight" if inner is None else _weights_keyword(inner)
+    wrapped = getattr(estimator, "estimator", None)  # a search hands its keywords on
+    return "sample_weight" if wrapped is None else _weights_keyword(wrapped)
 
 # %% ../../nbs/models/10_own.ipynb #c0a04549
 class Estimator(Learner):
     kind, saves = "sklearn", False
     task: ClassVar[str]
-    fitted: ClassVar[Callable[[Any], Fitted]]
+    fitted: ClassVar[Any]  # its kind of `FittedEstimator`
 
     def check(self, problem: Problem, settings: Settings) -> None:
         if (task := problem.graph.target.task) != self.task:
@@ -153,7 +153,7 @@ class Estimator(Learner):
             estimator.fit(dense(train.problem.features[train.rows]), train.labels, **weights)
         except (TypeError, ValueError) as error:
             raise HetnbError(f"{self.spec.label} failed to fit. {describe_failure(error)}") from error
-        return type(self).fitted(estimator)
+        return self.fitted(estimator)
 
     def load(self, folder: Path, settings: Settings, in_channels: int, classes: int) -> Fitted:
         raise HetnbError(f"{folder} cannot hold a scikit-learn model.")

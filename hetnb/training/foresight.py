@@ -36,7 +36,7 @@ def sees_the_future(model: nn.Module, problem: Problem, uses_graph: bool = True)
     Forward(model.eval(), sample, uses_graph)()  # lazy layers make their weights now
     for weight in model.parameters():
         if weight.is_floating_point() and not nn.parameter.is_lazy(weight):
-            weight += 0.05 * torch.randn_like(weight)
+            weight.add_(torch.randn_like(weight), alpha=0.05)
     assert sample.graph.timeline
     whole, times = Forward(model, sample, uses_graph)(), sample.graph.timeline.times
     for moment in np.unique(np.quantile(times, [0.25, 0.75], method="lower")):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -215,7 +216,7 @@ class GradientDescent(Learner):
     def load(self, folder: Path, settings: Settings, in_channels: int, classes: int) -> Fitted:
         nodes = 0 if self.spec.serves_new_nodes else int((folder / "nodes.txt").read_text())
         path = folder / "network.json"
-        about = json.loads(path.read_text()) if path.exists() else {"format": 0}
+        about: dict[str, Any] = json.loads(path.read_text()) if path.exists() else {"format": 0}
         check_format(path, about["format"], FORMAT)
         wiring = Wiring.from_json(about["wiring"]) if about.get("wiring") else None
         with repeatable(0, torch.device("cpu")):
