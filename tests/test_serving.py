@@ -377,3 +377,16 @@ def test_a_folder_that_went_through_windows_or_git_still_loads(fraud, tmp_path):
     shutil.rmtree(next(tmp_path.glob("*/memory.json")).parent)
     with pytest.raises(hetnb.HetnbError, match="is missing"):
         hetnb.load_predictor(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning")
+def test_a_study_of_a_quantity_saves_one_refitted_stack(tmp_path, monkeypatch):
+    monkeypatch.setattr("hetnb.workflows.study.write_study_page", lambda *_, **__: None)
+    result = hetnb.run_study(houses(400, 0), tmp_path, "table", "linear", metric="mae", epochs=5, trials=1, workers=1)
+    predictor, table = hetnb.load_predictor(tmp_path), pd.read_csv(tmp_path / "predictions.csv")
+    assert predictor.about["refit"] and len(predictor.members) == len(result["members"])
+    assert predictor.about["test_score"] == pytest.approx(result["score"]["mean"], rel=0.01)
+    assert list(table)[:6] == ["id", "prediction", "low", "high", "label", "part"]
+    tested = table[table.part == "test"]
+    assert tested.label.between(tested.low, tested.high).mean() == pytest.approx(predictor.about["coverage"]["covered"])
+    assert result["importance"][0]["name"] == "area" and result["importance"][0]["drop"] > 10_000

@@ -75,7 +75,7 @@ class Memory:
     @classmethod
     def load(cls, folder: Path) -> "Memory":
         plain = json.loads((folder / "memory.json").read_bytes())
-        arrays = safetensors.numpy.load((folder / "memory.safetensors").read_bytes())
+        arrays: dict[str, Any] = safetensors.numpy.load((folder / "memory.safetensors").read_bytes())
         plain["marks"] = {name: arrays.pop(f"marks.{at}") for at, name in enumerate(plain["marks"])}
         return cls(**arrays, **plain, rows=read_npz(folder / "rows.npz") if (folder / "rows.npz").exists() else None)
 

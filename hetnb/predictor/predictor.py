@@ -189,7 +189,7 @@ def make_predictor(
         "profile": profile(graph, neighbour_counts(graph, by_fold[:1], votes[:1])["neighbours"]),
         "nodes": digest(graph.node_ids),
     }
-    kept = graph.labelled if refit else by_fold.any(axis=0)
+    kept = graph.labelled if refit else np.asarray(by_fold.any(axis=0))
     reads_labels, rows = graph.timeline or any(member.spec.uses_labels for member in members), None
     labels = graph.target.only(graph.labels if reads_labels else np.zeros_like(graph.labels), kept)
     if has_keys(graph) and any(member.spec.uses_graph for member in members):

@@ -9,6 +9,7 @@ __all__ = ['neighbour_counts', 'Wording', 'reason_table', 'reason_columns']
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,13 +45,13 @@ def neighbour_counts(graph: Graph, readable: np.ndarray, votes: np.ndarray) -> d
     }
 
 # %% ../../nbs/predictor/09_reasons.ipynb #ed4902de
-def _value(value: object) -> str:
+def _value(value: Any) -> str:
     if pd.isna(value):
         return "blank"
     if isinstance(value, pd.Timestamp):
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if float(value).is_integer() and abs(value) < 1e15 else f"{value:.6g}"
+        return f"{value:.0f}" if float(value).is_integer() and abs(float(value)) < 1e15 else f"{value:.6g}"
     return str(value)
 
 
