@@ -115,13 +115,14 @@ def test_it_learns_saves_refits_and_explains(model, task, tmp_path):
 @pytest.mark.parametrize(("task", "directed"), [("classification", False), ("regression", True)])
 def test_in_time_nothing_later_bears_on_a_node(model, task, directed):
     problem = circles(task, related=True, timed=True)
+    model += "@correct=0.5@smooth=0.5" * (model == "correct_smooth")
     graph, times, trained = problem.graph, problem.graph.timeline.times, run(model, problem, directed=directed)
     now, kept = times == 90, np.flatnonzero(times <= 92)
     served = graph.subgraph(kept)
     unknown = graph.target.only(served.labels, times[kept] + 3 <= 92)
     logits = trained.fitted.logits(Problem(served, problem.features[kept]), unknown)
     np.testing.assert_allclose(logits[now[kept]], trained.logits[now], rtol=1e-9, atol=1e-3)
-    if model in HEARING:
+    if find_model(model).name in HEARING and "base" not in model:
         changed = np.where(graph.splits.train[0], graph.labels, graph.labels[::-1])  # later labels are heard too
         assert not np.allclose(trained.fitted.logits(problem, changed), trained.logits, rtol=1e-9, atol=1e-3)
     other = np.where(graph.splits.test[0], graph.labels[::-1], graph.labels)

@@ -185,9 +185,9 @@ def _for_classes(target: Classes, labels: np.ndarray, settings: Settings) -> lis
 
 @families_for.register
 def _for_quantity(target: Quantity, labels: np.ndarray, settings: Settings) -> list[Family]:
-    centre, scale = target.unit(tame := labels.clip(*fences(labels)))
+    centre, scale = target.unit(labels)
     found: list[Family] = [Ridge(centre, scale, 0.2 if settings.metric == "mae" else 3.0)]
-    skewness = np.mean(((tame - centre) / scale) ** 3)
+    skewness = np.mean(((labels.clip(*fences(labels)) - centre) / scale) ** 3)
     if labels.min() >= 0 and skewness > 0.8:
         small = float(np.quantile(labels[labels > 0], 0.05))
         found.append(LogLinear(centre, small, float(labels.max()), float(np.log(labels + small).mean())))

@@ -23,7 +23,7 @@ from ..core.errors import HetnbError
 from ..core.scores import SCORES
 from ..core.target import Classes, Quantity, Target
 from .aggregates import channels_of
-from .families import Ridge, fences, slope
+from .families import Ridge, slope
 from .learner import Cause, Fitted, Learner
 from .problem import Problem, Stage
 from .settings import Settings
@@ -163,7 +163,7 @@ def _of_classes(target: Classes, train: Stage, settings: Settings) -> tuple[type
 
 @learned.register
 def _of_quantity(target: Quantity, train: Stage, settings: Settings) -> tuple[type[Spreading], dict[str, Any]]:
-    unit, z = Ridge(*target.unit(train.labels.clip(*fences(train.labels))), 3.0), np.zeros((len(train.known), 1))
+    unit, z = Ridge(*target.unit(train.labels), 3.0), np.zeros((len(train.known), 1))
     z[train.rows] = unit.signal(train.labels)
     sums, squares = channels_of(train.problem, settings.directed)[0].label_sum(np.hstack([z, z**2]))[train.rows].T
     correlation = float(np.clip(sums @ z[train.rows, 0] / (squares.sum() + 1), -1, 1))

@@ -35,8 +35,10 @@ class Guesses(NamedTuple):
 
 
 def guesses_on(problem: Problem, directed: bool, outputs: np.ndarray, held_out: np.ndarray) -> Guesses:
-    hop = hop_matrices(problem, directed, "symmetric")[0]
-    label_hop = hop_matrices(problem, directed, "symmetric", labels=True)[0] if problem.graph.timeline else hop
+    if problem.graph.timeline:
+        hop, label_hop = (hop_matrices(problem, directed, "mean", labels)[0] for labels in (False, True))
+    else:
+        hop = label_hop = hop_matrices(problem, directed, "symmetric")[0]
     return Guesses(outputs, held_out, hop, label_hop)
 
 

@@ -129,7 +129,7 @@ def _walks(channels: Sequence[Channel], signs: np.ndarray, first: list[np.ndarra
     "For each channel, the votes that it brings at 2 to `hops` hops. `signs` (channels, columns) reverses some."
     steps, totals = first, [np.zeros_like(votes) for votes in first]
     for hop in range(hops - 1):
-        mixed = sum(sign * step for sign, step in zip(signs, steps, strict=True)) / len(steps)
+        mixed = np.mean([sign * step for sign, step in zip(signs, steps, strict=True)], axis=0)
         steps = [Mean(channel) @ mixed for channel in channels]
         totals = [total + FADING**hop * step for total, step in zip(totals, steps, strict=True)]
     return totals
