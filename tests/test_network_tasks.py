@@ -23,7 +23,7 @@ from hetnb.models.problem import Problem
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
 from hetnb.models.spec import MODELS
-from hetnb.training import sampling
+from hetnb.training import reasons, sampling
 from hetnb.training import train as train_module
 from hetnb.training.gradient import FittedNetwork
 from hetnb.training.train import check_memory, learner_of, train
@@ -206,7 +206,9 @@ def test_linkx_reads_the_arcs_out_of_a_node(tmp_path):
 
 
 @pytest.mark.parametrize("model", ["sage", "gat_sep", "gcn_tuned", "fsgnn", "sage_relations", GraphSAGE])
-def test_the_planted_reasons_are_found(model):
+@pytest.mark.parametrize("work", [reasons.WORK, 0])  # the second as on a very large graph
+def test_the_planted_reasons_are_found(model, work, monkeypatch):
+    monkeypatch.setattr(reasons, "WORK", work)
     nodes = np.r_[np.arange(NODES), 7]  # one of them twice
     problem = quantity(500 + 100 * X[:, 0] + 200 * AROUND[:, 1], standardise=True)
     fitted = train(model, problem, replace(SMALL, epochs=40, layers=1, lr=0.06), 0).fitted
@@ -214,7 +216,7 @@ def test_the_planted_reasons_are_found(model):
     planted = {Cause("own", "a"): 100 * X[nodes, 0], Cause("neighbours", "b"): 200 * AROUND[nodes, 1]}
     for cause, effects in found.items():
         if cause in planted:
-            assert np.corrcoef(effects, planted[cause])[0, 1] > 0.9, cause
+            assert np.corrcoef(effects, planted[cause])[0, 1] > (0.9 if work else 0.85), cause
             assert effects.std() == pytest.approx(planted[cause].std(), rel=0.35), cause
         else:
             assert effects.std() < 40, cause
