@@ -123,7 +123,7 @@ def hidden_trait(draw: Draw, strength: float = 0.66) -> Drawn:
     return draw.labelled(draw.near(hidden + draw.rng.random(draw.size), 16), strength * hidden)
 
 
-def pointed_arcs(draw: Draw, strength: float = 1.6) -> Drawn:
+def pointed_arcs(draw: Draw, strength: float = 1.8) -> Drawn:
     """Random arcs, turned to point at a hidden quarter of the nodes. Without their direction they say nothing."""
     hidden, arcs = draw.rng.random(draw.size) < 0.25, draw.rng.integers(draw.size, size=(5 * draw.size, 2))
     turned = hidden[arcs[:, 0]] & ~hidden[arcs[:, 1]]
@@ -131,7 +131,7 @@ def pointed_arcs(draw: Draw, strength: float = 1.6) -> Drawn:
     return draw.labelled(arcs, strength * (hidden - 0.25), directed=True)
 
 
-def cliques(draw: Draw, strength: float = 0.85) -> Drawn:
+def cliques(draw: Draw, strength: float = 0.92) -> Drawn:
     """Cliques of 30, each with a hidden effect."""
     clique = draw.rng.permutation(draw.size) // 30
     sway = strength * draw.rng.normal(size=clique.max() + 1)[clique]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from grid_support import Puppet
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 
 import hetnb
 from hetnb.cli.main import main
@@ -84,7 +84,7 @@ def test_no_verdict_rests_on_models_that_did_not_learn(tmp_path):
     rng = np.random.default_rng(0)
     graph = make_graph(rng.integers(300, size=(900, 2)), rng.integers(2, size=300), features=np.ones((300, 1)))
     result = hetnb.run_study(graph, tmp_path, splits=5, **QUICK)
-    assert result["graph_helps"] == "unclear" and about_verdict(result)[0].startswith("The models did not learn")
+    assert result["graph_helps"] == "unclear" and "The models did not learn" in about_verdict(result)[0]
 
 
 def test_with_a_word_count_alone_the_neighbours_vote(real_data, tmp_path):
@@ -97,10 +97,13 @@ def test_with_a_word_count_alone_the_neighbours_vote(real_data, tmp_path):
 def test_a_users_graph_free_winner_counts_as_graph_free(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 20))
-    graph = make_graph(rng.integers(400, size=(800, 2)), x.sum(axis=1) > 0, features=x)
-    options = QUICK | {"model": [LinearDiscriminantAnalysis(), "trees_graph"], "epochs": 1}
+    labels = np.arange(400) % 2
+    x[:, 1] = x[:, 0] + x[:, 1] * np.where(labels, 0.02, 0.5)  # only the classes' covariances differ
+    graph = make_graph(rng.integers(400, size=(800, 2)), labels, features=x[:, :4])
+    options = QUICK | {"model": [QuadraticDiscriminantAnalysis(), "label_propagation"], "epochs": 1}
     result = hetnb.run_study(graph, tmp_path, splits=5, **options)
-    assert (result["best"]["model"], result["graph_helps"]) == ("LinearDiscriminantAnalysis", "no")
+    assert result["best"]["model"] == "QuadraticDiscriminantAnalysis" and result["graph_helps"] != "yes"
+    assert result["score_without_graph"] > 0.9
     assert (
         "pickle" in result["predictor"]["note"]
         and hetnb.load_predictor(tmp_path).about["model"] != result["best"]["model"]

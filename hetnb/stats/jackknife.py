@@ -33,6 +33,20 @@ class Jackknifed(NamedTuple):
     left_out: Sequence[np.ndarray]  # for each way of grouping: (groups,), the score without each
 
 
+def _members(groups: np.ndarray, count: int) -> sp.csr_array:
+    "(count, nodes), with a one for each node's group."
+    return sp.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), (count, len(groups)))
+
+
+def _taken_out(tally: sp.csr_array, members: sp.csr_array, strata: np.ndarray | None) -> np.ndarray:
+    "(groups, columns): what leaving out each group takes from the sums of `tally`."
+    if strata is None:
+        return (members @ tally).toarray()
+    alike, count = _members(strata, strata.max() + 1), members.shape[0]
+    averages = sp.diags_array(1 / np.maximum(alike.sum(axis=1), 1)) @ alike @ tally
+    return (members @ tally - members @ alike.T @ averages).toarray() * count / (count - 1)
+
+
 def jackknife(
     target: Target,
     metric: str,
@@ -40,19 +54,18 @@ def jackknife(
     outputs: np.ndarray,
     nodes: np.ndarray,
     groupings: Sequence[np.ndarray],
+    strata: np.ndarray | None = None,
 ) -> Jackknifed:
-    "`truth` and `outputs` are those of `nodes`. Each grouping has a group for every node of the graph."
+    "`truth`, `strata` and `outputs` are those of `nodes`. Each grouping has a group for every node of the graph."
     if not len(nodes):
         return Jackknifed(np.nan, [])
     score, tallies, left_out = target.score(truth, outputs)[metric], target.tallies(truth, outputs, metric), []
+    sums, function = [tally.sum(axis=0) for tally in tallies], SCORES[metric].function
     for groups in groupings:
-        members = sp.csr_array(
-            (np.ones(len(nodes)), (groups[nodes], np.arange(len(nodes)))), (groups.max() + 1, len(nodes))
-        )
-        sums = [(members @ tally).toarray() for tally in tallies]
+        members = _members(groups[nodes], max(2, groups.max() + 1))
+        rest = [its - _taken_out(tally, members, strata) for its, tally in zip(sums, tallies, strict=True)]
         with np.errstate(invalid="ignore", divide="ignore"):
-            whole = SCORES[metric].function(*(its.sum(axis=0) for its in sums))
-            change = SCORES[metric].function(*(its.sum(axis=0) - its for its in sums)) - whole
+            change = function(*rest) - function(*sums)
         left_out.append(score + np.nan_to_num(change, posinf=0, neginf=0))
     return Jackknifed(score, left_out)
 

@@ -45,7 +45,8 @@ class Referee:
             if (key := (squad.runs, tuple(squad.stack.weights), metric)) not in self._scored:
                 nodes = np.flatnonzero(self.graph.splits.test[lane.split] & self.tested)
                 given = self.graph.labels[nodes], self.logits(team, lane, nodes), nodes, self.groupings
-                self._scored[key] = jackknife(self.graph.target, metric, *given)
+                strata = None if self.graph.splits.scheme == "time" else self.graph.strata[nodes]
+                self._scored[key] = jackknife(self.graph.target, metric, *given, strata)
             found[lane] = self._scored[key]
         return found
 

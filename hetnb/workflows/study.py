@@ -235,7 +235,8 @@ def run_study(
     graph, launch, limit = _study_launch(load(graph, **reading), options)
     here = replace(launch.options, device="cpu") if launch.slurm else launch.options
     (plan, inputs), store = plan_study(graph, features, model, here), Store(results or folder / "runs", reads_csv=False)
-    sizes = f"up to {len(inputs.models)} models on {len(plan.splits)} split(s), for at most {duration(limit)}"
+    splits = f"{len(plan.splits)} splits" if len(plan.splits) > 1 else "one split"
+    sizes = f"up to {len(inputs.models)} models on {splits}, for at most {duration(limit)}"
     if launch.dry_run:
         from hetnb.grid.crew import describe_crew
 
