@@ -108,7 +108,8 @@ class Wording:
 
     def neighbours(self, name: str, nodes: np.ndarray) -> list[str]:
         if (column := self._column(name)) is None:
-            return [f"the {name} features of its {self._who(2)}"] * len(nodes)
+            said = f"who its {self._who(2)} are" if name == "id" else f"the {name} features of its {self._who(2)}"
+            return [said] * len(nodes)
         return self._summary(column, lambda x: _total([its.sum(x)[nodes] for its in self.channels]), self._who)
 
     def labels(self, name: str, nodes: np.ndarray) -> list[str]:

@@ -45,7 +45,8 @@ def _cgroup_limits() -> Iterator[int]:
 def total_memory(device: torch.device) -> int:
     "The bytes that this process could still take on `device`."
     if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
     process = psutil.Process()
     held, ulimit = process.memory_info(), process.rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
     room = min([psutil.virtual_memory().total, *_cgroup_limits()]) - held.rss
