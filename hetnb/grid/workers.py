@@ -111,8 +111,25 @@ def worker_device(device: str, slot: int) -> str:
     "The device of the worker in `slot`. Workers take the GPUs in turn."
     import torch
 
-    chosen = choose_device(device)
-    return f"cuda:{slot % torch.cuda.device_count()}" if str(chosen) == "cuda" else str(chosen)
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    gpus = torch.cuda.device_count() if device == "cuda" else 0  # counting opens no context
+    return f"cuda:{slot % gpus}" if gpus else device
+
+
+def _select_device(device: str) -> str:
+    "Make `device` this process's current one, and only then check it."
+    import torch
+
+    index = device.removeprefix("cuda:")
+    if index.isdigit() and int(index) < torch.cuda.device_count():  # `choose_device` explains a GPU that is absent
+        try:
+            torch.cuda.set_device(int(index))
+        except RuntimeError as error:
+            raise HetnbError(
+                f"A worker cannot use {device}. Leave that GPU out of CUDA_VISIBLE_DEVICES, or lower workers. {error}"
+            ) from error
+    return str(choose_device(device))
 
 
 def _work(job: Callable[..., Any], args: Any, load: Callable[[], Any] | None, slot: int, threads: int) -> Any:
@@ -123,7 +140,7 @@ def _work(job: Callable[..., Any], args: Any, load: Callable[[], Any] | None, sl
         threadpool_limits(threads)
         torch.set_num_threads(threads)
         inputs = load()
-        _inputs.append(replace(inputs, device=worker_device(inputs.device, slot)))
+        _inputs.append(replace(inputs, device=_select_device(worker_device(inputs.device, slot))))
     return job(_inputs[0], *args)
 
 
