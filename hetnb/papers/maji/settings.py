@@ -43,7 +43,7 @@ def paper_directed(graph: Graph) -> bool:
 # %% ../../../nbs/papers/maji/00_settings.ipynb #c7f9adef
 def published_settings(graph: Graph, features: str, model: str) -> Settings:
     "The paper's selected row."
-    encoder = features
+    encoder = features.partition("@authors=")[0]  # a detail of `custom` is tried at the settings of `custom`
     if features == "native" and graph.name.startswith(("roman_empire_", "amazon_ratings_")):
         encoder = graph.name.rpartition("_")[2]  # the authors' files are named for their encoder
     encoder = "fasttext" if encoder.startswith("fasttext:") else _STAND_INS.get(encoder, encoder)
