@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core.errors import HetnbError
 from ..core.graph import Graph, Matrix, dense
 from .controls import join
+from .fitted import fit_for_split
 from .names import Features, default_features, feature_label
 from .registry import Encoder
 from .steps import cache_path, chain_of, fit_transform, parts_of, warn_of_empty_texts
@@ -33,6 +35,8 @@ def feature_matrix(graph: Graph, features: Features, device: str | None = None) 
     "(nodes, width) float32, from the cache if it is there. Sparse features stay sparse."
     parts, matrices = parts_of(features), []
     chains = [chain_of(graph, part, joined=len(parts) > 1) for part in parts]
+    for first in (chain[0] for chain in chains if chain[0].method == "tuned"):
+        first.fit(graph, device)  # refuses, for want of a split, before any other part is computed
     if any("text" in chain[0].inputs for chain in chains):
         warn_of_empty_texts(graph)
     for chain in chains:
@@ -43,7 +47,7 @@ def feature_matrix(graph: Graph, features: Features, device: str | None = None) 
     return join(matrices)
 
 # %% ../../nbs/embeddings/14_encode.ipynb #3be2d94a
-def encode(graph: Graph, features: Features, device: str | None = None) -> np.ndarray:
+def encode(graph: Graph, features: Features, device: str | None = None, split: int | None = None) -> np.ndarray:
     """Compute a graph's node features, or take them from the cache.
 
     Args:
@@ -52,6 +56,8 @@ def encode(graph: Graph, features: Features, device: str | None = None) -> np.nd
             `.npy` file; or a function from a `Graph` to a matrix. Options follow an `@`, as in `bert@layer=6@pca=64`,
             and `+` joins features, as in `table+minilm`.
         device: Where a transformer runs, such as `cpu` or `cuda:1`. By default CUDA if there is one.
+        split: Gives the features that a run on this split gets. `@tune` needs it, since it learns the split's training
+            labels; evaluate such features on that split alone.
 
     Returns:
         A dense float32 array of shape (nodes, width), in the graph's node order.
@@ -61,5 +67,10 @@ def encode(graph: Graph, features: Features, device: str | None = None) -> np.nd
         >>> hetnb.encode(graph, "tfidf@pca=64").shape == (graph.num_nodes, 64)
         True
     """
-    x = feature_matrix(graph, features, device)
+    if split is None:
+        x = feature_matrix(graph, features, device)
+    elif isinstance(split, int | np.integer) and 0 <= split < len(graph.splits):
+        x = fit_for_split(graph, features, int(split), device).transform(graph, device)
+    else:
+        raise HetnbError(f"{graph.name} has no split {split!r}. Choose from 0 to {len(graph.splits) - 1}.")
     return dense(x).copy() if x is graph.features else dense(x)

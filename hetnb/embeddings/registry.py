@@ -51,6 +51,7 @@ REVISIONS = {
     "input_embeddings": 1,
     "transformer": 1,
     "sentence": 1,
+    "tuned": 1,  # rises with either of those two, as well
     "pca": 1,
     "noise": 1,
     "none": 1,
@@ -122,18 +123,18 @@ def _corpus(graph: Graph) -> Encoder:
     return Encoder("fasttext_corpus", _of_words(graph), lambda *_: fit_corpus(graph))
 
 
-def _custom(graph: Graph) -> Encoder:
+def _custom(graph: Graph, authors: str = "") -> Encoder:
     def train(device: str | None) -> dict[str, np.ndarray]:
         from hetnb.embeddings.custom import fit_custom  # imports torch
 
-        state = fit_custom(graph, device)
+        state = fit_custom(graph, device, authors)
         return state | {"vocabulary": pack_json(state["vocabulary"])}
 
     def fit(_: Graph, device: str | None) -> dict[str, Any]:
         state = cached_arrays(cache_dir("encoders", f"{digest(encoder.recipe)}.npz"), partial(train, device))
         return state | {"vocabulary": unpack_json(state["vocabulary"])}
 
-    encoder = Encoder("custom", _of_words(graph), fit)
+    encoder = Encoder("custom", _of_words(graph) | ({"authors": authors} if authors else {}), fit)
     return encoder
 
 # %% ../../nbs/embeddings/09_registry.ipynb #72dfeea3
@@ -236,19 +237,19 @@ def _plugin(graph: Graph, function: Any, name: str) -> Encoder:
 # %% ../../nbs/embeddings/09_registry.ipynb #c85725d6
 ALIASES = {"bert": f"hf:{BERT}", "roberta": f"hf:{ROBERTA}", "minilm": f"st:{MINILM}", "mpnet": f"st:{MPNET}"}
 _PREFIXES = {"hf": "transformer", "st": "sentence", "fasttext": "fasttext"}
-_NAMED: dict[str, Callable[[Graph], Encoder]] = {
+_NAMED: dict[str, Callable[..., Encoder]] = {
     "table": _table,
     "native": _native,
     "none": lambda graph: Encoder("none", {"nodes": graph.num_nodes}),
 }
-_LEARNED = {"tfidf": _tfidf, "fasttext_corpus": _corpus, "custom": _custom}
+_LEARNED: dict[str, Callable[..., Encoder]] = {"tfidf": _tfidf, "fasttext_corpus": _corpus, "custom": _custom}
 _PRETRAINED = {"fasttext": ("fasttext", ""), "bert_static": ("input_embeddings", BERT)}
-_TAKEN_BY = {"layer": "transformer", "context": "transformer", "prompt": "sentence"}
-_FAMILIES = {"transformer": "bert, roberta and hf:MODEL", "sentence": "minilm, mpnet and st:MODEL"}
+_TAKEN_BY = {"layer": "transformer", "context": "transformer", "prompt": "sentence", "authors": "custom"}
+_FAMILIES = {"transformer": "bert, roberta and hf:MODEL", "sentence": "minilm, mpnet and st:MODEL", "custom": "custom"}
 
 
 def find_encoder(graph: Graph, name: str | Callable[[Graph], Any], **options: Any) -> Encoder:
-    "The encoder called `name`, for `graph`. The options are a pretrained model's."
+    "The encoder called `name`, for `graph`. The options are its own, such as `layer`."
     if callable(name):
         return replace(_plugin(graph, name, feature_label(name)), function=name)
     prefix, _, model = ALIASES.get(name, name).partition(":")
@@ -257,7 +258,7 @@ def find_encoder(graph: Graph, name: str | Callable[[Graph], Any], **options: An
         forms = ["hf:MODEL", "st:MODEL", "fasttext:PATH", "FILE.npy", "FILE.py:FUNCTION"]
         raise unknown_name("features", name, [*_NAMED, *_LEARNED, *_PRETRAINED, *ALIASES, *forms])
     for option in options:
-        if _TAKEN_BY[option] != method:
+        if _TAKEN_BY[option] != (method or name):
             raise HetnbError(f"{name} takes no @{option}. That option is for {_FAMILIES[_TAKEN_BY[option]]}.")
     if (method or name in _LEARNED) and not any(letter.isalnum() for text in node_texts(graph) for letter in text):
         raise HetnbError(f"No node of {graph.name} has a word in its text. Check which column is the text.")
@@ -265,7 +266,7 @@ def find_encoder(graph: Graph, name: str | Callable[[Graph], Any], **options: An
         source = _fasttext_source(model) if method == "fasttext" else model_source(model)
         return frozen_encoder(graph, method, {"source": asdict(source), "options": options})
     if build := (_NAMED | _LEARNED).get(name):
-        return build(graph)
+        return build(graph, **options)
     if name.lower().endswith(".npy"):
         return _npy(graph, Path(name).expanduser())
     return replace(_plugin(graph, function := load_plugin(name), name), function=function)

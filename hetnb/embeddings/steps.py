@@ -20,10 +20,11 @@ from ..core.files import cache_dir, digest
 from ..core.graph import Graph, Matrix, as_matrix
 from .columns import native_columns
 from .controls import add_noise, apply_balance, apply_pca, fit_balance, fit_pca, spread_of
-from .names import Features, split_options, split_parts
+from .names import Features, feature_label, split_options, split_parts
 from .registry import Encoder, find_encoder, frozen_encoder
 from .static import apply_corpus, apply_tfidf
 from .table import table_features
+from .tuned import alone_with, changed_encoder, tuned_encoder
 
 # %% ../../nbs/embeddings/10_steps.ipynb #3cdfafb3
 def parts_of(features: Any) -> list[Features]:
@@ -35,11 +36,18 @@ def parts_of(features: Any) -> list[Features]:
     return split_parts(features)
 
 
-def chain_of(graph: Graph, part: Features, joined: bool = False) -> list[Encoder]:
-    "The steps of one part, not yet fitted."
+def chain_of(graph: Graph, part: Features, joined: bool = False, split: int | None = None) -> list[Encoder]:
+    "The steps of one part, not yet fitted. `split` is the one that `@tune` learns from."
     name, options = (part, {}) if callable(part) else split_options(part)
     width, level, seed = options.pop("pca", 0), options.pop("noise", 0), options.pop("seed", 0)
+    epochs = options.pop("tune", 0)
     chain = [find_encoder(graph, name, **options)]
+    if epochs and chain[0].method not in ("transformer", "sentence"):
+        raise HetnbError(
+            f"{name} takes no @tune. That option is for bert, roberta, minilm, mpnet, hf:MODEL and st:MODEL."
+        )
+    if epochs:
+        chain = [tuned_encoder(graph, chain[0], epochs, split, feature_label(part))]
     if width > graph.num_nodes:
         raise HetnbError(f"@pca={width} is more than the {graph.num_nodes} nodes of {graph.name}. Ask for less.")
     if width:
@@ -114,6 +122,9 @@ def transform(step: Step, given: Any, device: str | None = None) -> Matrix:
             from hetnb.embeddings.custom import apply_custom  # imports torch
 
             return apply_custom(given, state, device)
+        case "tuned":
+            with alone_with(changed := changed_encoder(given, state)):
+                return fit_transform(changed, given, device)
         case "pca":
             return apply_pca(given, state)
         case "noise":

@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['quiet_loading', 'load_tokenizer', 'load_transformer', 'check_layer', 'loses_spaces', 'tokenize', 'static_features',
-           'use_onednn', 'contextual_features']
+__all__ = ['quiet_loading', 'load_tokenizer', 'load_transformer', 'add_changes', 'check_layer', 'loses_spaces', 'tokenize',
+           'static_features', 'use_onednn', 'framed_windows', 'state_reader', 'contextual_features']
 
-# %% ../../nbs/embeddings/03_transformer.ipynb #793f20b4
-from collections.abc import Iterator, Sequence
+# %% ../../nbs/embeddings/03_transformer.ipynb #01687f0a
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -45,7 +45,7 @@ def quiet_loading() -> Iterator[None]:
         if bars:
             logging.enable_progress_bar()
 
-# %% ../../nbs/embeddings/03_transformer.ipynb #d1b16b59
+# %% ../../nbs/embeddings/03_transformer.ipynb #a0f57627
 def load_tokenizer(source: Source, needs: str = "tokenizer.json") -> Any:
     "The model's tokeniser, with no network if the file `needs` is at hand."
     from transformers import AutoTokenizer
@@ -70,6 +70,20 @@ def load_transformer(source: Source) -> tuple[Any, Any]:
     if hasattr(model, "pooler"):
         model.pooler = None
     return tokenizer, (model.get_encoder() if model.config.is_encoder_decoder else model).float().eval()
+
+
+def add_changes(model: torch.nn.Module, changes: dict[str, np.ndarray]) -> None:
+    "Add to the pretrained weights what fine-tuning changed."
+    import torch
+
+    weights = dict(model.named_parameters())
+    for name, change in changes.items():
+        if name not in weights or weights[name].shape != change.shape:
+            raise HetnbError(
+                f"The tuned weight {name} has no place in the model as this version of transformers builds it. "
+                "Install the version that it was tuned with, or fit again with an empty HETNB_CACHE."
+            )
+        weights[name].detach().add_(torch.tensor(change, device=weights[name].device))
 
 
 def check_layer(source: Source, layer: int) -> None:
@@ -119,7 +133,7 @@ def use_onednn(model: torch.nn.Module) -> None:
         if type(layer) is torch.nn.Linear:
             layer.__dict__["forward"] = partial(onednn_linear, weight=layer.weight, bias=layer.bias)
 
-# %% ../../nbs/embeddings/03_transformer.ipynb #9feae356
+# %% ../../nbs/embeddings/03_transformer.ipynb #2d6420e5
 def _frame(tokenizer: Any) -> tuple[list[int], list[int]]:
     "The special pieces that go before and after a text, such as [CLS] and [SEP]."
     probe = tokenizer("a", return_special_tokens_mask=True)
@@ -133,29 +147,23 @@ def _window_limit(tokenizer: Any, model: Any) -> int:
     return min(tokenizer.model_max_length, positions - first, 2048)
 
 
-def contextual_features(
-    graph: Graph, source: Source, device: str | None = None, layer: int | None = None, alone: bool = False
-) -> np.ndarray:
-    "(nodes, width): the mean state of each node's pieces at `layer`, by default the last."
-    from hetnb.core.cpu import prefers_onednn
+def framed_windows(
+    tokenizer: Any, model: Any, pieces: Sequence[Sequence[int]], groups: Sequence[range]
+) -> list[Window]:
+    "The windows that `model` reads `groups` of nodes in, with their special pieces."
+    before, after = _frame(tokenizer)
+    limit = _window_limit(tokenizer, model) - len(before) - len(after)
+    return [
+        Window(np.array([*before, *ids, *after]), np.pad(owners, (len(before), len(after)), constant_values=-1))
+        for ids, owners in windows(pieces, groups, limit)
+    ]
 
-    tokenizer, model = load_transformer(source)
-    if model.to(choose_device(device)).device.type == "cpu" and prefers_onednn():
-        use_onednn(model)
+
+def state_reader(tokenizer: Any, model: Any, layer: int | None) -> Callable[[Sequence[np.ndarray]], torch.Tensor]:
+    "From the ids of windows to their states at `layer`: (windows, longest, width)."
     if layer is not None and model.config.model_type in ("bert", "roberta", "xlm-roberta"):
         del model.encoder.layer[layer:]  # these have no final norm, so the rest need not run
         layer = None
-
-    texts, inverse, groups = list(node_texts(graph)), np.arange(graph.num_nodes), passages(graph)
-    if alone or graph.sentence_ids is None:
-        texts, inverse = distinct(texts)
-        groups = [range(at, at + 1) for at in range(len(texts))]
-    before, after = _frame(tokenizer)
-    limit = _window_limit(tokenizer, model) - len(before) - len(after)
-    parts = [
-        Window(np.array([*before, *ids, *after]), np.pad(owners, (len(before), len(after)), constant_values=-1))
-        for ids, owners in windows(tokenize(tokenizer, texts, graph.sentence_ids is not None), groups, limit)
-    ]
 
     def read(rows: Sequence[np.ndarray]) -> torch.Tensor:
         ids = pad(rows, tokenizer.pad_token_id or 0).to(model.device)
@@ -163,4 +171,27 @@ def contextual_features(
         output = model(input_ids=ids, attention_mask=mask, output_hidden_states=layer is not None)
         return output.last_hidden_state if layer is None else output.hidden_states[layer]
 
-    return mean_states(read, parts, len(texts))[inverse]
+    return read
+
+# %% ../../nbs/embeddings/03_transformer.ipynb #4b123262
+def contextual_features(
+    graph: Graph,
+    source: Source,
+    device: str | None = None,
+    layer: int | None = None,
+    alone: bool = False,
+    changes: dict[str, np.ndarray] | None = None,  # of the weights, if they were tuned
+) -> np.ndarray:
+    "(nodes, width): the mean state of each node's pieces at `layer`, by default the last."
+    from hetnb.core.cpu import prefers_onednn
+
+    tokenizer, model = load_transformer(source)
+    add_changes(model, changes or {})
+    if model.to(choose_device(device)).device.type == "cpu" and prefers_onednn():
+        use_onednn(model)
+    texts, inverse, groups = list(node_texts(graph)), np.arange(graph.num_nodes), passages(graph)
+    if alone or graph.sentence_ids is None:
+        texts, inverse = distinct(texts)
+        groups = [range(at, at + 1) for at in range(len(texts))]
+    parts = framed_windows(tokenizer, model, tokenize(tokenizer, texts, graph.sentence_ids is not None), groups)
+    return mean_states(state_reader(tokenizer, model, layer), parts, len(texts))[inverse]

@@ -13,7 +13,7 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial, singledispatch
 from importlib import metadata
@@ -36,7 +36,8 @@ from ..core.summary import summarise
 from ..core.target import Quantity
 from ..data.npz import read_npz
 from ..embeddings.encode import feature_matrix, recipe
-from ..embeddings.fitted import FittedEncoder, fit_encoder
+from ..embeddings.fitted import FittedEncoder, fit_for_split
+from ..embeddings.names import is_tuned, untuned
 from .spec import RunSpec
 from ..models.problem import Problem
 from ..models.registry import find_model
@@ -84,7 +85,7 @@ class _Features:
     _encoders: dict[View, FittedEncoder] = field(default_factory=dict, init=False, repr=False)
 
     def view(self, spec: RunSpec) -> View:
-        return spec.features, spec.split if self.graph.splits.inductive else None
+        return spec.features, spec.split if self.graph.splits.inductive or is_tuned(spec.features) else None
 
     def _source(self, spec: RunSpec) -> Any:
         source = self.features[spec.features]
@@ -92,31 +93,34 @@ class _Features:
             raise HetnbError(f"The features {spec.features} changed after the grid was planned. Launch it again.")
         return source
 
+    def _encoder(self, spec: RunSpec) -> FittedEncoder:
+        "For a moment's use. A tuned one is not kept for that, since each split's holds a transformer's weights."
+        if (encoder := self._encoders.get(self.view(spec))) is None:
+            encoder = fit_for_split(self.graph, self._source(spec), spec.split, str(choose_device(self.device)))
+        return encoder if is_tuned(spec.features) else self._encoders.setdefault(self.view(spec), encoder)
+
     def encoder(self, spec: RunSpec) -> FittedEncoder:
-        "Fitted on the nodes that training may see."
-        if (view := self.view(spec)) not in self._encoders:
-            nodes = (self.graph.visible(spec.split) or [None])[0]
-            self._encoders[view] = fit_encoder(self.graph, self._source(spec), nodes, str(choose_device(self.device)))
-        return self._encoders[view]
+        "Fitted on the nodes, and tuned on the labels, that training may see."
+        return self._encoders.setdefault(self.view(spec), self._encoder(spec))
 
     def _matrix(self, spec: RunSpec) -> Any:
         if self.view(spec) in self.ready:
             ready = self.ready[self.view(spec)][0]
             return read_npz(ready).features if isinstance(ready, Path) else ready
-        if self.graph.splits.inductive:
-            return self.encoder(spec).transform(self.graph, str(choose_device(self.device)))
+        if self.view(spec)[1] is not None:
+            return self._encoder(spec).transform(self.graph, str(choose_device(self.device)))
         return feature_matrix(self.graph, self._source(spec), str(choose_device(self.device)))
 
     def _raw(self, spec: RunSpec) -> Any:
         if self.view(spec) not in self.ready:
-            return self.encoder(spec).raw(self.graph, str(choose_device(self.device)))
+            return self._encoder(spec).raw(self.graph, str(choose_device(self.device)))
         raw = self.ready[self.view(spec)][1]
         return pickle.loads(raw.read_bytes()) if isinstance(raw, Path) else raw
 
     def reads_edges(self, spec: RunSpec) -> bool:
         "Whether an inductive run must compute its features again on each subgraph."
         fitted_here = self.graph.splits.inductive and self.view(spec) not in self.ready
-        return fitted_here and any(part.function for part in self.encoder(spec).parts)
+        return fitted_here and any(part.function for part in self._encoder(spec).parts)
 
 # %% ../../nbs/grid/05_inputs.ipynb #5431c22d
 MAPPED = 2**22  # values, from which a matrix is worth a file
@@ -146,6 +150,17 @@ class _Shared(_Features):
 
     def raw(self, spec: RunSpec) -> Any:
         return self._mapped(spec, self._raw)
+
+    def tune(self, specs: Iterable[RunSpec]) -> None:
+        "Fine-tune the encoders of `specs` here, with every thread and in sight of the user, so that no run waits."
+        for spec in {self.view(spec): spec for spec in specs if is_tuned(spec.features)}.values():
+            self.matrix(spec)
+
+    def untuned_matrix(self, spec: RunSpec) -> Any:
+        "Features that have seen no label, to describe the graph by: those of `spec`, with its encoders left frozen."
+        if not is_tuned(spec.features):
+            return self.matrix(spec)
+        return feature_matrix(self.graph, untuned(self._source(spec)), str(choose_device(self.device)))
 
 # %% ../../nbs/grid/05_inputs.ipynb #94b7da41
 @dataclass

@@ -6,7 +6,7 @@
 __all__ = ['make_plan', 'prepare']
 
 # %% ../../nbs/grid/07_plan.ipynb #6f42d8c4
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..core.files import digest
 from ..core.graph import Graph
 from ..core.splits import DRAWN_SPLITS, draw_splits
 from ..embeddings.encode import default_features, feature_label, feature_matrix, recipe
+from ..embeddings.names import untuned
 from . import controls
 from .inputs import Inputs
 from .options import Options, as_list
@@ -79,12 +80,12 @@ def _edition(graph: Graph, model: ModelSpec, settings: Settings) -> dict[str, An
 def _match_capacity(graph: Graph, source: Any, model: ModelSpec, own: Settings, options: Options) -> Settings:
     if not model.twin:
         raise HetnbError(f"The control {options.control} matches a model to its sep twin, and {model.label} has none.")
-    theirs, trials = cell_settings(graph, feature_label(source), twin := find_model(model.twin), options)
+    theirs, trials = cell_settings(graph, feature_label(untuned(source)), twin := find_model(model.twin), options)
     if trials:
         raise HetnbError(f"The control {options.control} needs settled sizes. Use the preset published or quick.")
     if options.control == "depth_width_matched":
         return replace(own, layers=theirs.layers, hidden=theirs.hidden)
-    sizes = feature_matrix(graph, source).shape[1], graph.target.width
+    sizes = feature_matrix(graph, untuned(source)).shape[1], graph.target.width
     return controls.match_parameters(model, own, controls.count_parameters(twin, theirs, *sizes), *sizes)
 
 # %% ../../nbs/grid/07_plan.ipynb #1d53f776
@@ -110,7 +111,7 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
     cells = []
     for label, (source, features_hash) in encoders.items():
         for name, declared in {spec.label: spec for _, spec in found}.items():
-            settings, trials = cell_settings(graph, label, declared, options)
+            settings, trials = cell_settings(graph, feature_label(untuned(source)), declared, options)
             if options.control and not change:
                 settings = _match_capacity(graph, source, declared, settings, options)
             spec = RunSpec(*data, label, features_hash, name, declared.code_hash, settings, *experiment)
@@ -122,7 +123,7 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
     return Plan(tuple(cells), splits, options.seed), inputs
 
 # %% ../../nbs/grid/07_plan.ipynb #08115644
-def prepare(specs: Iterable[RunSpec], inputs: Inputs, memory: int) -> None:
+def prepare(specs: Sequence[RunSpec], inputs: Inputs, memory: int) -> None:
     "Compute the features of `specs`, and check that each run fits in `memory` bytes of the device and own models work."
     shapes = {(s.features, s.model, s.settings.layers, s.settings.hidden, s.settings.heads): s for s in specs}
     checked = set()
@@ -132,3 +133,4 @@ def prepare(specs: Iterable[RunSpec], inputs: Inputs, memory: int) -> None:
         if (spec.features, spec.model) not in checked:
             learner_of(model).check(problem, spec.settings)
             checked.add((spec.features, spec.model))
+    inputs.tune(specs)
