@@ -1,5 +1,7 @@
 """The details in which `custom` can follow its authors' notebook."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,8 @@ from hetnb import HetnbError
 from hetnb.core.graph import make_graph
 from hetnb.embeddings import custom
 from hetnb.embeddings.custom import DIFFERENCES, MaskedLanguageModel, apply_custom, fit_custom
+from hetnb.embeddings.encode import feature_matrix
+from hetnb.papers.maji.settings import published_settings
 
 LENGTHS = [2, 3, 4, 5, 6]
 WORDS = make_graph([], [0] * 20, text=list("abcdefghijklmnopqrst"), sentence_ids=np.repeat(range(5), LENGTHS))
@@ -53,3 +57,15 @@ def test_padding_changes_all_but_the_longest_sentence_whatever_its_batch(trained
     for text in ("ab", "abcdefghijk"):  # alone, and beside a sentence that is longer than any it was trained on
         other = make_graph([], [0] * len(text), text=list(text), sentence_ids=[0, 0] + [1] * (len(text) - 2))
         np.testing.assert_allclose(apply_custom(other, state, "cpu")[:2], padded[:2], atol=1e-4)
+
+
+def test_the_option_reaches_the_encoder_and_has_a_cache_entry_of_its_own(trained_with, tmp_path, monkeypatch):
+    monkeypatch.setenv("HETNB_CACHE", str(tmp_path))
+    plain, padded = (feature_matrix(WORDS, name, "cpu") for name in ("custom", "custom@authors=padding"))
+    assert trained_with == {"padding"} and not np.allclose(plain, padded)
+    np.testing.assert_array_equal(padded, apply_custom(WORDS, fit_custom(WORDS, "cpu", "padding"), "cpu"))
+
+
+def test_a_detail_takes_the_published_settings_of_custom():
+    graph = replace(WORDS, name="roman_empire")
+    assert published_settings(graph, "custom@authors=masks", "mlp") == published_settings(graph, "custom", "mlp")
