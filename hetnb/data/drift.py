@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.graph import Graph, dense
+from ..core.relation import Keys
 
 # %% ../../nbs/data/30_drift.ipynb #3496974e
 MOST_COLUMNS, MOST_LEVELS = 200, 10_000
@@ -81,9 +82,10 @@ def _changes(then: dict[str, Any], column: pd.Series, far: float = FAR) -> Itera
 
 def drift(then: dict[str, Any], graph: Graph, degrees: np.ndarray, is_new: np.ndarray) -> list[str]:
     "How `graph` departs from the profile `then`."
+    degrees_grow = graph.timeline and any(isinstance(its, Keys) for its in graph.relations)  # keys gain rows in time
     mixed, found = is_new.any() and not is_new.all(), []
     for name, column in [(DEGREE, pd.Series(degrees)), *_watched(graph)]:
-        if name not in then:
+        if name not in then or (name == DEGREE and degrees_grow):
             continue
         far = FAR_FOR_A_NEW_DEGREE if name == DEGREE else FAR
         if mixed and (of_new := list(_changes(then[name], column[is_new], far))):

@@ -33,6 +33,7 @@ def _entries(plan: Plan, inputs: Inputs, options: Options, named: Any, lane: Lan
     for features in inputs.features:
         cells, now, ready = [cell for cell in plan.cells if cell.template.features == features], time.monotonic(), None
         with until(now + (deadline - now) / 3 if entries else max(deadline, now + 3)):
+            inputs.tune(on_lane(cells[0].template, Lane(split, lane.seed)) for split in plan.splits)
             ready = inputs.problem(on_lane(cells[0].template, lane))
         if ready:
             entries += [make_entry(cell, lane, inputs, options, named) for cell in cells]

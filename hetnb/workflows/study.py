@@ -183,7 +183,7 @@ def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock
     write_text(folder / "verdict.json", json.dumps(result, indent=2) + "\n")
     lead = next(run for squad in team.values() for run in squad.runs if run.features == result["best"]["features"])
     hits = judged.referee.hits(judged.with_graph, judged.without)
-    write_study_page(folder, graph, work.inputs.matrix(lead), runs, base, result, predictions, hits)
+    write_study_page(folder, graph, work.inputs.untuned_matrix(lead), runs, base, result, predictions, hits)
     return result
 
 # %% ../../nbs/workflows/01_study.ipynb #adcd27c4
