@@ -118,12 +118,12 @@ def arriving_groups(draw: Draw) -> Drawn:
     return drawn
 
 
-def hidden_trait(draw: Draw, strength: float = 0.66) -> Drawn:
+def hidden_trait(draw: Draw, strength: float = 0.635) -> Drawn:
     hidden = draw.rng.choice([-1, 1], draw.size)
     return draw.labelled(draw.near(hidden + draw.rng.random(draw.size), 16), strength * hidden)
 
 
-def pointed_arcs(draw: Draw, strength: float = 1.8) -> Drawn:
+def pointed_arcs(draw: Draw, strength: float = 1.63) -> Drawn:
     """Random arcs, turned to point at a hidden quarter of the nodes. Without their direction they say nothing."""
     hidden, arcs = draw.rng.random(draw.size) < 0.25, draw.rng.integers(draw.size, size=(5 * draw.size, 2))
     turned = hidden[arcs[:, 0]] & ~hidden[arcs[:, 1]]
@@ -131,14 +131,14 @@ def pointed_arcs(draw: Draw, strength: float = 1.8) -> Drawn:
     return draw.labelled(arcs, strength * (hidden - 0.25), directed=True)
 
 
-def cliques(draw: Draw, strength: float = 0.92) -> Drawn:
+def cliques(draw: Draw, strength: float = 0.77) -> Drawn:
     """Cliques of 30, each with a hidden effect."""
     clique = draw.rng.permutation(draw.size) // 30
     sway = strength * draw.rng.normal(size=clique.max() + 1)[clique]
     return draw.labelled(np.argwhere(clique[:, None] == clique), sway)
 
 
-def smooth_field(draw: Draw, strength: float = 1.7) -> Drawn:
+def smooth_field(draw: Draw, strength: float = 1.63) -> Drawn:
     """Nodes lie in a square, joined to their twelve nearest, and a hidden wave runs over it."""
     points = draw.rng.random((draw.size, 2))
     wave = np.sin(4 * np.pi * (points + draw.rng.random(2))).prod(axis=1)
