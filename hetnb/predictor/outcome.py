@@ -220,5 +220,11 @@ def outcome_of(target: Target) -> Outcome:
     raise NotImplementedError(target)
 
 
-outcome_of.register(Classes, lambda target: ClassOutcome(target.names))
-outcome_of.register(Quantity, lambda target: QuantityOutcome());
+@outcome_of.register
+def _of_classes(target: Classes) -> Outcome:
+    return ClassOutcome(target.names)
+
+
+@outcome_of.register
+def _of_a_quantity(target: Quantity) -> Outcome:
+    return QuantityOutcome()

@@ -24,7 +24,8 @@ from .probes import Probe
 CONTROL_LANES = 4  # that the controls need; they get the others if time is left
 
 
-class MeritScale(NamedTuple):
+@dataclass(frozen=True)
+class MeritScale:
     "Puts any score on one scale, where more is better, 1 is perfect and 0.01 is a point."
 
     blind_error: float | None = None  # for a score that is an error: that of a blind guess
