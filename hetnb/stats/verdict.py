@@ -19,7 +19,7 @@ def overall_answer(gains: Mapping[str, Mapping[str, Any]], margin: float) -> str
     answers = {name: gain["answer"] for name, gain in gains.items()}
     if answers.get("no_graph") == "no":
         return "unclear" if gains.get("alone", {}).get("gain", 0) > margin else "no"
-    real = answers.get("rewired") == "yes" or answers.get("trees_over_trees") == "yes"
+    real = "yes" in (answers.get(name) for name in ("rewired", "trees_over_trees", "linear_over_linear"))
     return "yes" if answers.get("no_graph") == "yes" and real and answers.get("chain", "yes") == "yes" else "unclear"
 
 # %% ../../nbs/stats/09_verdict.ipynb #0eb7bca6

@@ -70,6 +70,7 @@ class Judgement:
         pairs["alone"] = self._best(True), self.without
         pairs["gnn_over_trees"] = self._best(True, "network"), self._best(True, "trees")
         pairs["trees_over_trees"] = self._best(True, "trees"), self._best(False, "trees")
+        pairs["linear_over_linear"] = self._best(True, "linear"), self._best(False, "linear")
         gains = {name: self.referee.gain(*teams) for name, teams in pairs.items()}
         for name in self.work.searches[0].controls:
             gains[name] = self.referee.gain(self.with_graph, self._on_control(name), 2 * ALPHA)
@@ -215,7 +216,10 @@ def verdict_of(judged: Judgement) -> dict[str, Any]:
         "margin_in_unit": judged.margin_in_unit,
         "direction": judged.direction,
         "relations": judged.relations,
-        **{name: gains.pop(name, None) for name in ("alone", "gnn_over_trees", "trees_over_trees")},
+        **{
+            name: gains.pop(name, None)
+            for name in ("alone", "gnn_over_trees", "trees_over_trees", "linear_over_linear")
+        },
         "against": gains,
         "splits": len(set(splits)),
         "seeds": min(map(splits.count, splits)),
