@@ -1,6 +1,6 @@
 """One table whose rows share keys: a whole study of a million rows, and how the cost grows with the rows. Linux only.
 
-python -m benchmarks.keys [study] [growth] [--rows 1000000] [--time-limit 20m]
+python -m benchmarks.keys [study] [growth] [--rows 1000000] [--time-limit 18m]
 """
 
 import argparse
@@ -92,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["study", "growth"])
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--time-limit", default="20m")
+    parser.add_argument("--time-limit", default="18m")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         data = write_payments(args.rows, Path(scratch, "payments.parquet"))

@@ -21,8 +21,8 @@ from hetnb.data.example import write_example
 from hetnb.grid.store import Store
 from hetnb.report.findings import about_verdict, say
 
-SMALL = {"model": "sage", "epochs": 30, "hidden": 16, "workers": 1, "trials": 1}
-QUICK = {"model": "trees_graph,label_propagation", "epochs": 20, "trials": 1, "workers": 1}
+SMALL = {"model": "sage", "directed": False, "epochs": 30, "hidden": 16, "workers": 1, "trials": 1}
+QUICK = {"model": "trees_graph,label_propagation", "directed": False, "epochs": 20, "trials": 1, "workers": 1}
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning")
 
 

@@ -56,7 +56,10 @@ def test_cliques_gain_about_what_a_column_that_names_them_gains(tmp_path):
     drawn = graphs.cliques(Draw(1500, 0), strength=1.5)
     clique = drawn.edges.groupby("source").target.min().clip(upper=drawn.nodes.id)
     named = replace(drawn, nodes=drawn.nodes.assign(clique=[f"c{its}" for its in clique]))
-    judged, told = judge(drawn, tmp_path / "a", TREES, **BRIEF), judge(named, tmp_path / "b", ["linear"], **BRIEF)
+    judged, told = (
+        judge(drawn, tmp_path / "a", [*TREES, "linear_graph"], **BRIEF),
+        judge(named, tmp_path / "b", ["linear"], **BRIEF),
+    )
     assert judged.answer == "yes"
     assert judged.referee.score(judged.with_graph)["mean"] > told.referee.score(told.without)["mean"] - 0.02
 
@@ -145,7 +148,7 @@ def test_each_relation_gets_its_answer(tmp_path):
     device, address = result["relations"]["device"], result["relations"]["address"]
     assert result["graph_helps"] == device["alone"]["answer"] == device["needed"]["answer"] == "yes"
     assert "yes" not in (address["alone"]["answer"], address["needed"]["answer"])
-    assert device["lookup"] and not address["lookup"] and "plain lookup gets all that 'device'" in result["advice"][-1]
+    assert device["lookup"] and not address["lookup"] and "For 'device', a plain lookup" in result["advice"][-1]
     assert json.loads((tmp_path / "verdict.json").read_text())["relations"] == result["relations"]
 
 

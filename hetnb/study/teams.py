@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.calibration import Calibration, shifted
+from ..core.calibration import Calibration, Cut, shifted
 from ..core.errors import HetnbError
 from ..core.graph import Graph
 from ..grid.spec import RunSpec
@@ -49,6 +49,7 @@ class Outputs:
     store: Store
     _validation: dict[RunSpec, np.ndarray] = field(default_factory=dict)
     _tempers: dict[RunSpec, Calibration] = field(default_factory=dict)
+    _cuts: dict[Any, Cut] = field(default_factory=dict)
 
     def _read(self, run: RunSpec, name: str) -> np.ndarray:
         if (arrays := self.store.arrays(run.key, [name])) is None:
@@ -83,6 +84,14 @@ class Outputs:
     def val_logits(self, squad: Squad) -> np.ndarray:
         return squad.stack.logits([self.validation(run) for run in squad.runs], self.graph.target)
 
+    def cut(self, squad: Squad) -> Cut:
+        "The decision rule that validation chooses for it."
+        run = squad.runs[0]
+        if (key := (squad.runs, tuple(squad.stack.weights))) not in self._cuts:
+            rule = run.settings.metric, run.settings.steady
+            self._cuts[key] = self.graph.target.choose_cut(self.truth(run.split), self.val_logits(squad), *rule)
+        return self._cuts[key]
+
     def logits(self, squad: Squad, nodes: np.ndarray | slice = slice(None)) -> np.ndarray:
         return squad.stack.logits([self._read(run, "logits")[nodes] for run in squad.runs], self.graph.target)
 
@@ -107,9 +116,7 @@ class Picker:
         squad, settings = Squad(tuple(chosen), Stack(list(chosen.values()), tempers)), trials[0].settings
         if not settings.threshold:
             return squad
-        truth, logits = self.outputs.truth(lane.split), self.outputs.val_logits(squad)
-        cut = self.outputs.graph.target.choose_cut(truth, logits, settings.metric, settings.steady)
-        return squad._replace(stack=squad.stack._replace(cut=cut))
+        return squad._replace(stack=squad.stack._replace(cut=self.outputs.cut(squad)))
 
     def single(self, trial: RunSpec) -> Team:
         return {lane: self._squad([trial], [1], lane) for lane in self.lanes}

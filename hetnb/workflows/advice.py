@@ -92,10 +92,10 @@ def _about_direction(judged: Judgement) -> Iterator[str]:
 
 
 def _about_relations(judged: Judgement) -> Iterator[str]:
-    for name in (name for name, its in judged.relations.items() if its["lookup"]):
+    if names := [repr(name) for name, its in judged.relations.items() if its["lookup"]]:
         yield (
-            f"A plain lookup gets all that {name!r} gains: the labels of the other rows with the same key, also known "
-            "as target encoding. That relation needs no graph model."
+            f"For {_listed(names)}, a plain lookup gets all of the gain, so no graph model is needed. It takes the "
+            "labels of the other rows with the same key, and is also known as target encoding."
         )
     if judged.work.inputs.graph.relations and not judged.relations and judged.work.has_more():
         yield "There was no time to try each relation alone. The same command goes on from here."

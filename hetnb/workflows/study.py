@@ -247,7 +247,7 @@ def run_study(
     for finding in findings:
         warn(finding)
     print(f"Studying {graph.name}: {sizes}. Ctrl-C stops early.", file=sys.stderr)
-    by_size = (1e-5 if graph.is_large else 6e-6) * (graph.num_nodes + graph.num_edges)
+    by_size = (1e-5 if graph.is_large else 6e-6) * (graph.num_nodes + graph.num_edges) * (2 if graph.relations else 1)
     clock = Clock(start, limit, closing=min(0.4 * limit, 6.5 + 0.007 * limit + by_size))
     if not launch.slurm:
         share_memory(inputs, here.workers)
