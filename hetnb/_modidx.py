@@ -3630,6 +3630,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
             'hetnb.study.teams': { 'hetnb.study.teams.Outputs': ('study/teams.html#outputs', 'hetnb/study/teams.py'),
                                    'hetnb.study.teams.Outputs._read': ('study/teams.html#outputs._read', 'hetnb/study/teams.py'),
                                    'hetnb.study.teams.Outputs.at_truth': ('study/teams.html#outputs.at_truth', 'hetnb/study/teams.py'),
+                                   'hetnb.study.teams.Outputs.cut': ('study/teams.html#outputs.cut', 'hetnb/study/teams.py'),
                                    'hetnb.study.teams.Outputs.logits': ('study/teams.html#outputs.logits', 'hetnb/study/teams.py'),
                                    'hetnb.study.teams.Outputs.temper': ('study/teams.html#outputs.temper', 'hetnb/study/teams.py'),
                                    'hetnb.study.teams.Outputs.truth': ('study/teams.html#outputs.truth', 'hetnb/study/teams.py'),

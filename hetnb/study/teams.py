@@ -9,7 +9,7 @@ __all__ = ['Team', 'Squad', 'members_of', 'Outputs', 'Picker']
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
