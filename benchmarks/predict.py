@@ -65,11 +65,10 @@ def main() -> None:
         reading = "import sys, pandas; [pandas.read_csv(path) for path in sys.argv[1:]]"
         peer, _ = measure(sys.executable, "-c", reading, *later.glob("*.csv"))
         print("| Model | Seconds | Peak GiB | Times pandas' reading |\n|---|--:|--:|--:|")
-        singles = {model: hetnb.fit(folder / "customers", "table", model, refit=True) for model in MODELS}
-        stack, reasons = stacked(list(singles.values())), ["--top", "100", "--class", "churned", "--explain"]
-        cases: list[tuple[str, Predictor, list[str]]] = [(f"`{name}`", its, []) for name, its in singles.items()]
-        for name, predictor, flags in [*cases, ("Their stack", stack, []), ("With 100 explained", stack, reasons)]:
-            predictor.save(folder / "model")
+        singles = [hetnb.fit(folder / "customers", "table", model, refit=True) for model in MODELS]
+        stack, reasons = stacked(singles), ["--top", "100", "--class", "churned", "--explain"]
+        stack.save(folder / "model")
+        for name, flags in {f"A stack of {', '.join(MODELS)}": [], "The same, with 100 explained": reasons}.items():
             seconds, peak = measure(program, "predict", folder / "model", later, "-o", folder / "scores.csv", *flags)
             print(f"| {name} | {seconds:.1f} | {peak:.2f} | {seconds / peer:.1f} |", flush=True)
 
