@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import regex
 
+from ..core.errors import first_few
 from ..core.files import resource
 from ..core.graph import Graph, dense
 from ..core.relation import Events, Keys, Relation
@@ -29,22 +30,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # %% ../../nbs/data/05_audit.ipynb #e1728a95
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
 @singledispatch
 def _thin_labels(target: Target, graph: Graph) -> Iterator[str]:
     sizes = dict(zip(graph.class_names, graph.class_sizes, strict=True))
     if np.count_nonzero(graph.class_sizes) < 2:
         yield "Fewer than two classes have nodes, so there is nothing to classify."
     if rare := [f"{name!r} ({size})" for name, size in sizes.items() if size < RARE]:
-        yield f"Rare classes, of fewer than {RARE} nodes, make macro-F1 noisy: {_listed(rare)}."
+        yield f"Rare classes, of fewer than {RARE} nodes, make macro-F1 noisy: {first_few(rare)}."
     unseen: set[int] = set()
     for train, test in zip(graph.splits.train, graph.splits.test, strict=True):
         unseen.update(np.setdiff1d(graph.labels[test], graph.labels[train]))
     if names := [repr(graph.class_names[label]) for label in sorted(unseen)]:
-        yield f"Some splits test a class that they never train on: {_listed(names)}."
+        yield f"Some splits test a class that they never train on: {first_few(names)}."
 
 
 @_thin_labels.register
@@ -113,7 +110,7 @@ def _misleading_edges(graph: Graph) -> Iterator[str]:
         yield (
             f"Column {name!r} explains the edges: {found.share:.0%} of them join nodes that have the same value, "
             f"against {found.chance:.1%} by chance. The graph may add nothing to that column."
-        ) + f" The same holds for {_listed([repr(name) for name, _ in others])}." * bool(others)
+        ) + f" The same holds for {first_few([repr(name) for name, _ in others])}." * bool(others)
     if date := graph.provenance.get("undated_edges"):
         yield (
             f"The edges have dates in {date!r} that the split in time does not use, so edges made after the outcome "

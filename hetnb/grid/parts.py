@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-from ..core.errors import HetnbError
+from ..core.errors import HetnbError, first_few
 from ..core.graph import Graph
 from ..core.scores import SCORES
 from ..core.target import Quantity, Target
@@ -36,10 +36,6 @@ def _nearly_absent(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return matters & (usual < FEW) & (chance < 0.005)
 
 # %% ../../nbs/grid/18_parts.ipynb #24098e8e
-def _listed(items: list[str]) -> str:
-    return ", ".join(items[:5]) + (f" and {len(items) - 5:,} more" if len(items) > 5 else "")
-
-
 def _shortage(graph: Graph, named: np.ndarray, counts: np.ndarray) -> str:
     "What a part has of the classes in the mask `named`."
     lacking, few, splits = [], [], len(counts)
@@ -48,8 +44,8 @@ def _shortage(graph: Graph, named: np.ndarray, counts: np.ndarray) -> str:
             few.append(f"{name} ({its.min()})")
         else:
             lacking.append(f"{name} (in {(its == 0).sum()} of {splits} splits)" if its.any() else name)
-    parts = [f"no node of class {_listed(lacking)}"] if lacking else []
-    return ", and ".join(parts + ([f"too few nodes of class {_listed(few)}"] if few else []))
+    parts = [f"no node of class {first_few(lacking)}"] if lacking else []
+    return ", and ".join(parts + ([f"too few nodes of class {first_few(few)}"] if few else []))
 
 
 def _remedy(graph: Graph) -> str:
@@ -123,7 +119,7 @@ def _sole_label(graph: Graph, nodes: np.ndarray) -> str:
     if not graph.class_names:
         return f"one value, {labels[0]:g}"
     others = [repr(name) for at, name in enumerate(graph.class_names) if at != labels[0]]
-    return f"one class, {graph.class_names[labels[0]]!r}, and no node of class {_listed(others)}"
+    return f"one class, {graph.class_names[labels[0]]!r}, and no node of class {first_few(others)}"
 
 
 def check_labels(graph: Graph, splits: Iterable[int], metric: str) -> None:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['EDGE_COLUMNS', 'NOTHING', 'LABEL_FOLDS', 'Channel', 'ArcChannel', 'KeyChannel', 'arc_direction', 'merged_channels',
-           'relation_channels', 'parts_of', 'chosen_parts', 'out_of_fold']
+           'relation_channels', 'parts_of', 'chosen_parts', 'label_folds', 'out_of_fold']
 
 # %% ../../nbs/models/29_channels.ipynb #a929ec4b
 from abc import ABC, abstractmethod
@@ -204,12 +204,17 @@ def chosen_parts(graph: Graph, only: str = "", without: str = "") -> list[str]:
 LABEL_FOLDS = 5
 
 
+def label_folds(id_hashes: np.ndarray) -> np.ndarray:
+    "Each node's fold, which follows its id into any later table."
+    return (id_hashes % LABEL_FOLDS).astype(np.int64)
+
+
 def out_of_fold(graph: Graph, known: np.ndarray, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     "`compute(known)`, with each labelled node's row computed as if its fold had no labels."
     found = compute(known)
     if graph.timeline:
         return found
-    folds = np.where(graph.target.is_known(known), (graph.id_hashes % LABEL_FOLDS).astype(np.int64), -1)
+    folds = np.where(graph.target.is_known(known), label_folds(graph.id_hashes), -1)
     for fold in range(LABEL_FOLDS):
         found[folds == fold] = compute(graph.target.only(known, folds != fold))[folds == fold]
     return found

@@ -16,17 +16,12 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import HetnbError
-from ..core.graph import Graph
-from .channels import LABEL_FOLDS
+from .channels import LABEL_FOLDS, label_folds
 from .learner import Cause, Fitted, Learner
 from .problem import Problem, Stage
 from .settings import Settings
 
 # %% ../../nbs/models/66_cross_fit.ipynb #7054cb22
-def _folds(graph: Graph) -> np.ndarray:
-    return (graph.id_hashes % LABEL_FOLDS).astype(np.int64)
-
-
 @dataclass
 class CrossFitted(Fitted):
     members: list[Fitted]  # for each fold, the model that never saw it
@@ -38,7 +33,7 @@ class CrossFitted(Fitted):
         "The outputs of all the members together, and for each node those of the member that never saw it."
         outputs = np.stack([member.logits(problem, known) for member in self.members])
         together = problem.graph.target.mix(outputs, np.full(len(outputs), 1 / len(outputs), np.float32))
-        return together, outputs[_folds(problem.graph), np.arange(len(known))]
+        return together, outputs[label_folds(problem.graph.id_hashes), np.arange(len(known))]
 
     def logits(self, problem: Problem, known: np.ndarray) -> np.ndarray:
         return self.both(problem, known)[0]
@@ -79,7 +74,7 @@ def cross_fit(
     learner: Learner, stage: Stage, like: Fitted, settings: Settings, seed: int, tick: Callable[[], object]
 ) -> CrossFitted:
     "Refit `like` without each fold of `stage`. If that would leave under two rows, they all stay."
-    folds, members = _folds(stage.problem.graph)[stage.rows], []
+    folds, members = label_folds(stage.problem.graph.id_hashes)[stage.rows], []
     for fold in range(LABEL_FOLDS):
         kept = (folds != fold) | ((folds != fold).sum() < 2)
         part = stage._replace(rows=stage.rows[kept], labels=stage.labels[kept])

@@ -12,16 +12,12 @@ import numpy as np
 
 from ..core.graph import Graph
 from ..core.relation import Keys
-from .channels import LABEL_FOLDS, KeyChannel
+from .channels import LABEL_FOLDS, KeyChannel, label_folds
 from .label_aggregates import Signal, shrunk
 from .problem import Stage
 
 # %% ../../nbs/models/52_level_means.ipynb #032dd872
 MAX_SUMS = 2**23  # numbers that a category saves. Beyond that, its rarest levels count as unseen
-
-
-def _folds(hashes: np.ndarray) -> np.ndarray:
-    return (hashes % LABEL_FOLDS).astype(np.int64)
 
 
 def level_channel(graph: Graph, codes: np.ndarray) -> KeyChannel:
@@ -56,7 +52,9 @@ def fit_level_sums(train: Stage, codes: np.ndarray, signal: Signal) -> LevelSums
     levels, sizes = np.unique(codes[~np.isnan(codes)], return_counts=True)
     levels = np.sort(levels[np.argsort(-sizes, kind="stable")[: MAX_SUMS // LABEL_FOLDS // values.shape[1]]])
     kept, sums = np.isin(codes, levels), np.zeros((LABEL_FOLDS, len(levels), values.shape[1]))
-    np.add.at(sums, (_folds(graph.id_hashes[train.rows[kept]]), np.searchsorted(levels, codes[kept])), values[kept])
+    np.add.at(
+        sums, (label_folds(graph.id_hashes[train.rows[kept]]), np.searchsorted(levels, codes[kept])), values[kept]
+    )
     return LevelSums(levels, sums)
 
 
@@ -74,7 +72,7 @@ def level_means(
         sums = np.where(has_all[:, None], sums + later, channel.label_sum(values))
     else:
         trained = np.isin(hashes := graph.id_hashes[seen], trainees.hashes)
-        sums[seen[trained]] -= saved.sums[_folds(hashes[trained]), levels[trained]]
+        sums[seen[trained]] -= saved.sums[label_folds(hashes[trained]), levels[trained]]
         scale[seen[trained]] = LABEL_FOLDS / (LABEL_FOLDS - 1)
     count = np.where(sums[:, -1] > 0, scale * sums[:, -1], np.nan)
     return np.column_stack([count.astype(np.float32), shrunk(sums)])

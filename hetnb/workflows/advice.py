@@ -6,10 +6,11 @@
 __all__ = ['more_labels', 'advice']
 
 # %% ../../nbs/workflows/07_advice.ipynb #cf55ba27
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..data.explained import explaining_columns
+from ..report.findings import listed
 from ..report.units import amount, shown
 from ..study.probes import direction_of
 from .judging import Judgement
@@ -24,10 +25,6 @@ def more_labels(gain: Mapping[str, Any], margin: float, labels: int) -> int:
 # %% ../../nbs/workflows/07_advice.ipynb #ff719cc7
 def _between(metric: str, gain: Mapping[str, Any]) -> str:
     return f"between {shown(gain['low'], metric)} and {amount(gain['high'], metric)}"
-
-
-def _listed(names: Sequence[str]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def _to_settle(judged: Judgement) -> Iterator[str]:
@@ -70,7 +67,7 @@ def _tried(judged: Judgement) -> str:
     ran = [run for run in judged.work.finished() if run.model in models]
     ways = " The arcs were tried with and without their direction." * (len({run.settings.directed for run in ran}) > 1)
     return (
-        f"With the graph, the study tried {_listed(models)}.{ways} Other relations between these nodes may still help."
+        f"With the graph, the study tried {listed(models)}.{ways} Other relations between these nodes may still help."
     )
 
 
@@ -94,7 +91,7 @@ def _about_direction(judged: Judgement) -> Iterator[str]:
 def _about_relations(judged: Judgement) -> Iterator[str]:
     if names := [repr(name) for name, its in judged.relations.items() if its["lookup"]]:
         yield (
-            f"For {_listed(names)}, a plain lookup gets all of the gain, so no graph model is needed. It takes the "
+            f"For {listed(names)}, a plain lookup gets all of the gain, so no graph model is needed. It takes the "
             "labels of the other rows with the same key, and is also known as target encoding."
         )
     if judged.work.inputs.graph.relations and not judged.relations and judged.work.has_more():
