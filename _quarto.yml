@@ -49,9 +49,16 @@ website:
         contents:
           - api.ipynb
           - { section: Core, contents: "core/*" }
+          - { section: Files, contents: "io/*" }
           - { section: Data, contents: "data/*" }
           - { section: Embeddings, contents: "embeddings/*" }
-          - { section: Models, contents: "models/*" }
+          - { section: Models, contents: "models/*.ipynb" }
+          - { section: Operators, contents: "models/operators/*" }
+          - { section: Networks, contents: "models/networks/*" }
+          - { section: Neighbour summaries, contents: "models/summaries/*" }
+          - { section: Trees, contents: "models/trees/*" }
+          - { section: Linear models, contents: "models/linear/*" }
+          - { section: Propagation, contents: "models/propagation/*" }
           - { section: Training, contents: "training/*" }
           - { section: Grid, contents: "grid/*" }
           - { section: Study, contents: "study/*" }

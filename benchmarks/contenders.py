@@ -17,7 +17,7 @@ import torch.nn.functional as F
 
 from hetnb.core.graph import Graph, Matrix
 from hetnb.core.memory import OWN_PROCESS, reusing_memory
-from hetnb.models.layers import Attention, Convolution, Linear
+from hetnb.models.networks.layers import Attention, Convolution, Linear
 from hetnb.models.problem import Problem
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings

@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 
 from hetnb.core.files import resource
-from hetnb.core.run_table import read_runs_csv
 from hetnb.data.catalog import TRIHOM_GRAPHS
 from hetnb.homophily.measure import DEFAULT_METRICS
+from hetnb.io.run_table import read_runs_csv
 from hetnb.papers.maji.coverage import coverage
 from hetnb.papers.maji.exhibits import reproduces
 from hetnb.papers.maji.published import published

@@ -17,15 +17,15 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 
-from hetnb.core import download
-from hetnb.core.cache import cached_arrays
-from hetnb.core.download import fetch
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import cache_dir
 from hetnb.data.audit import audit, published_comparison
 from hetnb.data.catalog import CATALOG, TRIHOM_GRAPHS, Entry, list_datasets, raw_files
 from hetnb.data.load import load
 from hetnb.data.parser import find_parser
+from hetnb.io import download
+from hetnb.io.cache import cached_arrays
+from hetnb.io.download import fetch
 
 HELLO = "ce013625030ba8dba906f756967f9e9ca394464a"  # git hash-object of "hello\n"
 LABELS, ARCS, X = np.array([0, 1, 1]), np.array([[0, 1], [1, 0], [1, 2], [2, 1]]), np.eye(3, dtype=np.float32)

@@ -10,9 +10,9 @@ import pytest
 
 import hetnb
 from hetnb import HetnbError
-from hetnb.core.cache import cached_arrays
 from hetnb.grid.status import read_status
 from hetnb.grid.store import Store
+from hetnb.io.cache import cached_arrays
 
 pytestmark = pytest.mark.filterwarnings(
     "error::hetnb.HetnbWarning",  # nothing may be taken for damaged

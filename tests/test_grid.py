@@ -135,7 +135,7 @@ def test_a_rerun_trains_only_what_is_missing(run, tmp_path):
 
 
 def test_a_grid_resumes_from_its_csv(run, tmp_path):
-    from hetnb.core.run_table import write_runs_csv
+    from hetnb.io.run_table import write_runs_csv
 
     write_runs_csv(run(splits=2), tmp_path / "fresh" / "runs.csv")
     assert len(run(store="fresh", splits=3)) == 3

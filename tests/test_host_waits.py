@@ -13,7 +13,7 @@ from hetnb.core.graph import make_graph
 from hetnb.core.relation import Events, Keys
 from hetnb.core.scores import SCORES, score, scores_for
 from hetnb.core.timeline import Timeline
-from hetnb.models import kernels
+from hetnb.models.operators import kernels
 from hetnb.models.problem import Problem
 from hetnb.models.settings import Settings
 from hetnb.models.spec import MODELS

@@ -12,10 +12,10 @@ import torch
 from torch import nn
 
 from hetnb.core.errors import HetnbError
-from hetnb.models import operators
-from hetnb.models.activation import activate
-from hetnb.models.operators import dropout, linear
-from hetnb.models.sparse import Sparse
+from hetnb.models.operators import primitives
+from hetnb.models.operators.activation import activate
+from hetnb.models.operators.primitives import dropout, linear
+from hetnb.models.operators.sparse import Sparse
 from hetnb.training.adam import Adam
 
 WIDTHS = [1, 31, 32, 33, 64, 70]
@@ -57,9 +57,9 @@ def test_a_sparse_product_refuses_too_few_rows():
 @pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (7, 33), (32, 64), (130, 5)])
 @pytest.mark.parametrize(("small", "native"), [(0, False), (0, True), (2**40, True)])
 def test_linear(inputs, outputs, small, native, dtype, monkeypatch):
-    monkeypatch.setattr(operators, "SMALL_PRODUCT", small)
-    monkeypatch.setattr(operators, "prefers_onednn", lambda: True)
-    monkeypatch.setattr(operators, "has_native_bfloat16", lambda: native)
+    monkeypatch.setattr(primitives, "SMALL_PRODUCT", small)
+    monkeypatch.setattr(primitives, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(primitives, "has_native_bfloat16", lambda: native)
     torch.manual_seed(0)
     given = [torch.randn(2100, inputs, dtype=dtype), torch.randn(inputs, outputs), torch.randn(outputs)]
     x, weight, bias = twins = exact(*given)
@@ -118,7 +118,7 @@ def test_threads_change_no_result():
             torch.set_num_threads(count)
             torch.manual_seed(0)
             y = dropout(activate(matrix @ x, nn.BatchNorm1d(40), 0.2), 0.2, training=True)
-            results.append([*with_gradients(y, [x]), operators._weight_gradient(x.detach(), x.detach())])
+            results.append([*with_gradients(y, [x]), primitives._weight_gradient(x.detach(), x.detach())])
     finally:
         torch.set_num_threads(threads)
     assert all(map(torch.equal, *results))

@@ -11,7 +11,7 @@ import hetnb
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits
-from hetnb.models import roster
+from hetnb.models.linear import roster
 from hetnb.models.problem import Problem
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings

@@ -14,12 +14,12 @@ from torch_geometric.nn import DirGNNConv, GATConv, GCNConv, SAGEConv
 
 from benchmarks.pyg_models import pyg_model
 from hetnb.core.errors import HetnbError
-from hetnb.models import kernels, operators
-from hetnb.models.adjacency import Adjacency
-from hetnb.models.layers import Linear
-from hetnb.models.operators import drop_input, dropout
+from hetnb.models.networks.layers import Linear
+from hetnb.models.operators import kernels, primitives
+from hetnb.models.operators.adjacency import Adjacency
+from hetnb.models.operators.primitives import drop_input, dropout
+from hetnb.models.operators.sparse import Sparse
 from hetnb.models.registry import build_model
-from hetnb.models.sparse import Sparse
 from hetnb.models.spec import MODELS, ModelConfig
 from hetnb.papers.maji.settings import PAPER_MODELS
 
@@ -171,7 +171,7 @@ def test_every_path_gives_the_same_result(name, monkeypatch):
     close(model.later_layers(x, model.first_layer(x, adjacency), adjacency, rows), model(x, edge_index)[rows])
 
     if torch.backends.mkldnn.is_available():
-        monkeypatch.setattr(operators, "prefers_onednn", lambda: True)
+        monkeypatch.setattr(primitives, "prefers_onednn", lambda: True)
         close(logits_and_gradients(model, x, edge_index), expected)
     monkeypatch.setattr(kernels, "KERNEL_TYPES", ())  # the path that CUDA takes
     close(logits_and_gradients(model, x, edge_index), expected)

@@ -13,15 +13,15 @@ from hetnb import HetnbError, HetnbWarning
 from hetnb.core.graph import make_graph
 from hetnb.core.relation import Events, Keys
 from hetnb.core.timeline import Timeline
-from hetnb.models.adjacency import Adjacency
-from hetnb.models.channels import KeyChannel
 from hetnb.models.learner import Cause
+from hetnb.models.operators.adjacency import Adjacency
+from hetnb.models.operators.channels import KeyChannel
+from hetnb.models.operators.strands import FactoredKeys, means_along
+from hetnb.models.operators.wiring import Strand, Wiring
 from hetnb.models.problem import Problem
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
 from hetnb.models.spec import MODELS
-from hetnb.models.strands import FactoredKeys, means_along
-from hetnb.models.wiring import Strand, Wiring
 from hetnb.training.batches import BatchTrainer
 from hetnb.training.loop import Forward
 from hetnb.training.train import check_memory, learner_of, train

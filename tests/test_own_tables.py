@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hetnb.core import cells
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.graph import make_graph
 from hetnb.core.summary import summarise
-from hetnb.core.tabular import as_numbers, read_table
 from hetnb.data.audit import audit
 from hetnb.data.load import load
+from hetnb.io import cells
+from hetnb.io.tabular import as_numbers, read_table
 
 NODES = """id,title,label,score,split
 007,"Cæsar, the general",history,0.5,train

@@ -15,9 +15,9 @@ from hetnb.core.timeline import Timeline
 from hetnb.embeddings.fitted import fit_encoder
 from hetnb.models.learner import Cause
 from hetnb.models.problem import Problem
+from hetnb.models.propagation.smoothers import Residuals, guesses_on
 from hetnb.models.registry import configure, find_model, list_models
 from hetnb.models.settings import Settings
-from hetnb.models.smoothers import Residuals, guesses_on
 from hetnb.training.train import learner_of, train
 
 ALONE = ["linear", "knn"]

@@ -8,7 +8,7 @@ from hetnb.core.graph import make_graph
 from hetnb.core.relation import Events, Keys
 from hetnb.core.timeline import Timeline
 from hetnb.grid.controls import rewired
-from hetnb.models.channels import merged_channels, relation_channels
+from hetnb.models.operators.channels import merged_channels, relation_channels
 
 NODES = np.arange(600)
 CIRCLE = NODES % 20

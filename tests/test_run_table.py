@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import NewerFormatError
-from hetnb.core.run_table import COLUMNS, as_runs, choose_trials, read_runs_csv, write_runs_csv
+from hetnb.io.run_table import COLUMNS, as_runs, choose_trials, read_runs_csv, write_runs_csv
 from hetnb.stats.experiments import experiments, simulate_runs
 
 

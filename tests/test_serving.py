@@ -241,7 +241,7 @@ def test_a_refit_keeps_the_measured_score_and_learns_the_held_out_labels():
 def test_a_refit_that_fails_or_is_late_leaves_the_measured_model(monkeypatch):
     nodes, edges, _ = circles(100)
     graph = hetnb.load(nodes=nodes, edges=edges)
-    monkeypatch.setattr("hetnb.models.trees.Trees.refit", lambda *_: np.empty(2**60, np.uint8))
+    monkeypatch.setattr("hetnb.models.trees.boosting.Trees.refit", lambda *_: np.empty(2**60, np.uint8))
     with pytest.warns(hetnb.HetnbWarning, match="The measured model is kept.*Unable to allocate"):
         predictor = hetnb.fit(graph, "table", "trees" + QUICK_TREES, refit=True)
     assert not predictor.about["refit"] and "not refitted" in predictor.about["refit_note"]

@@ -7,8 +7,8 @@ from test_models import NODES, awkward_graph, close, share_weights, twins
 from torch_geometric.nn import GATConv, SAGEConv, TransformerConv
 from torch_geometric.utils import add_self_loops
 
-from hetnb.models.adjacency import Adjacency
-from hetnb.models.operators import arc_dots, row_softmax, weighted_sum
+from hetnb.models.operators.adjacency import Adjacency
+from hetnb.models.operators.primitives import arc_dots, row_softmax, weighted_sum
 from hetnb.models.registry import build_model
 from hetnb.models.spec import MODELS
 

@@ -3,9 +3,9 @@ import unicodedata
 
 import pytest
 
-from hetnb.core import text
 from hetnb.core.errors import HetnbError, HetnbWarning
-from hetnb.core.text import read_text
+from hetnb.io import text
+from hetnb.io.text import read_text
 
 CLEAN = "Cæsar’s café\nwas shut.\n"
 

@@ -11,13 +11,13 @@ from hetnb.core.graph import make_graph
 from hetnb.core.relation import Events, Keys
 from hetnb.core.splits import Splits
 from hetnb.core.timeline import Timeline
-from hetnb.models.channels import ArcChannel
-from hetnb.models.design import take
-from hetnb.models.event_aggregates import edge_columns, event_aggregates
 from hetnb.models.learner import Cause
+from hetnb.models.operators.channels import ArcChannel
 from hetnb.models.problem import Problem, Raw
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
+from hetnb.models.summaries.event_aggregates import edge_columns, event_aggregates
+from hetnb.models.trees.design import take
 from hetnb.training.train import learner_of, train
 
 
@@ -258,7 +258,7 @@ def test_a_node_with_no_labelled_neighbour_scores_near_the_base_rate(common):
 
 
 def test_with_random_cuts_the_saved_round_is_the_one_that_validation_chose(monkeypatch):
-    from hetnb.models.trees import Judge
+    from hetnb.models.trees.boosting import Judge
 
     rng, seen, judge = np.random.default_rng(0), [], Judge.__call__
     size = rng.lognormal(sigma=2, size=200)

@@ -11,14 +11,14 @@ from hetnb.core.errors import HetnbError
 from hetnb.core.graph import make_graph
 from hetnb.core.scores import score
 from hetnb.core.splits import Splits
-from hetnb.models.aggregates import alike, channels_of, extremes, mean
-from hetnb.models.design import fit_design, take
-from hetnb.models.label_aggregates import leave_one_out_shares
 from hetnb.models.problem import Problem, Raw, Stage
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
-from hetnb.models.sides import merged_sides
-from hetnb.models.structure import clustering, log_pagerank
+from hetnb.models.summaries.aggregates import alike, channels_of, extremes, mean
+from hetnb.models.summaries.label_aggregates import leave_one_out_shares
+from hetnb.models.summaries.structure import clustering, log_pagerank
+from hetnb.models.trees.design import fit_design, take
+from hetnb.models.trees.sides import merged_sides
 from hetnb.training.train import learner_of, train
 
 LEARNERS = ["trees", "trees_graph", "label_propagation"]

@@ -9,7 +9,6 @@ import pytest
 import hetnb
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import NewerFormatError, digest, resource
-from hetnb.core.run_table import read_runs_csv, write_runs_csv
 from hetnb.data.catalog import TRIHOM_GRAPHS
 from hetnb.data.load import load
 from hetnb.data.npz import save_npz
@@ -17,6 +16,7 @@ from hetnb.data.synthetic import csbm3h
 from hetnb.embeddings.encode import recipe
 from hetnb.embeddings.registry import REVISIONS
 from hetnb.grid.measurements import add_measured, read_stored
+from hetnb.io.run_table import read_runs_csv, write_runs_csv
 from hetnb.papers.trihom import work
 from hetnb.papers.trihom.render import render
 from hetnb.papers.trihom.results import CONVENTIONS, Results

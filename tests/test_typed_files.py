@@ -14,9 +14,9 @@ import scipy.io
 
 import hetnb
 from hetnb import HetnbError
-from hetnb.core import text
-from hetnb.core.cells import cell_text
-from hetnb.core.tabular import read_cells
+from hetnb.io import text
+from hetnb.io.cells import cell_text
+from hetnb.io.tabular import read_cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning")
 MONEY = pa.decimal128(38, 9)

@@ -223,8 +223,8 @@ def status(args: Namespace) -> int:
 
 def export(args: Namespace) -> int:
     "Write a store's table of runs as CSV."
-    from hetnb.core.run_table import write_runs_csv
     from hetnb.grid.store import DEFAULT_RESULTS, read_runs
+    from hetnb.io.run_table import write_runs_csv
 
     results = args.results or DEFAULT_RESULTS
     runs, path = read_runs(results), args.output or Path(results) / "runs.csv"

@@ -19,10 +19,10 @@ import scipy.sparse as sp
 from ..core.errors import HetnbError, unknown_name, warn
 from ..core.graph import Graph, dense, make_graph
 from ..core.splits import Splits
-from ..core.text import open_bytes, parsing
 from .arrays import given_splits, is_mask, label_task, label_vector, split_part
 from .edge_arrays import EDGE_ARRAYS, EDGE_OPTIONS, with_edge_arrays
 from .npz import warn_dropped
+from ..io.text import open_bytes, parsing
 
 # %% ../../nbs/data/16_mat.ipynb #b9b8468a
 USUAL_VARIABLES = {

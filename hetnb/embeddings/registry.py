@@ -15,7 +15,6 @@ from typing import Any
 import joblib
 import numpy as np
 
-from ..core.cache import cached_arrays, pack_json, unpack_json
 from ..core.errors import HetnbError, unknown_name
 from ..core.files import cache_dir, digest
 from ..core.graph import Graph, as_matrix, matrix_hash
@@ -39,6 +38,7 @@ from .static import fasttext_features, fit_corpus, fit_tfidf, is_model, tfidf_fe
 from .table import fit_table
 from .texts import has_marks, node_texts
 from .transformer import check_layer, contextual_features, load_tokenizer, loses_spaces, static_features
+from ..io.cache import cached_arrays, pack_json, unpack_json
 
 # %% ../../nbs/embeddings/09_registry.ipynb #ad70b4dc
 REVISIONS = {

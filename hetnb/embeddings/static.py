@@ -24,8 +24,8 @@ import scipy.sparse as sp
 
 from ..core.errors import HetnbError, warn
 from ..core.graph import Graph
-from ..core.text import open_text
 from .texts import distinct, node_texts, node_words, passages, split_words
+from ..io.text import open_text
 
 # %% ../../nbs/embeddings/04_static.ipynb #64891e4b
 def _check_model(path: Path) -> None:

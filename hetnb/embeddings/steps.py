@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ..core.cache import cached_arrays, pack_json, unpack_json
 from ..core.errors import HetnbError, HetnbWarning, warn
 from ..core.files import cache_dir, digest
 from ..core.graph import Graph, Matrix, as_matrix
@@ -25,6 +24,7 @@ from .registry import Encoder, find_encoder, frozen_encoder
 from .static import apply_corpus, apply_tfidf
 from .table import table_features
 from .tuned import alone_with, changed_encoder, tuned_encoder
+from ..io.cache import cached_arrays, pack_json, unpack_json
 
 # %% ../../nbs/embeddings/10_steps.ipynb #3cdfafb3
 def parts_of(features: Any) -> list[Features]:

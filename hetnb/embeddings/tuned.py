@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from ..core.cache import cached_arrays, pack_json, unpack_json
 from ..core.errors import HetnbError
 from ..core.files import cache_dir, digest
 from ..core.graph import Graph
 from .registry import Encoder, frozen_encoder
+from ..io.cache import cached_arrays, pack_json, unpack_json
 
 # %% ../../nbs/embeddings/16_tuned.ipynb #1e71e695
 @contextmanager

@@ -27,10 +27,8 @@ from ..core.device import choose_device
 from ..core.errors import HetnbError
 from ..core.files import digest
 from ..core.graph import Graph
-from ..core.mapped import read_mapped, write_mapped
 from ..core.memory import return_memory
 from ..core.plugins import describe_failure
-from ..core.run_table import DTYPES
 from ..core.scores import class_f1
 from ..core.summary import summarise
 from ..core.target import Quantity
@@ -39,6 +37,8 @@ from ..embeddings.encode import feature_matrix, recipe
 from ..embeddings.fitted import FittedEncoder, fit_for_split
 from ..embeddings.names import is_tuned, untuned
 from .spec import RunSpec
+from ..io.mapped import read_mapped, write_mapped
+from ..io.run_table import DTYPES
 from ..models.problem import Problem
 from ..models.registry import find_model
 from ..models.settings import PROTOCOL

@@ -14,8 +14,8 @@ import pandas as pd
 
 from ..core.errors import HetnbError
 from ..core.files import check_format, write_text
-from ..core.run_table import spreadsheet_text
 from .store import FORMAT
+from ..io.run_table import spreadsheet_text
 
 # %% ../../nbs/grid/17_measurements.ipynb #29275606
 GRAPH_KEY = ["dataset", "graph_hash", "features"]

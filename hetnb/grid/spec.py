@@ -15,8 +15,8 @@ from functools import cached_property
 from typing import Any
 
 from ..core.files import digest
-from ..core.run_table import validation_rank
 from ..core.scores import SCORES
+from ..io.run_table import validation_rank
 from ..models.settings import PROTOCOL, Settings
 
 # %% ../../nbs/grid/03_spec.ipynb #8e9d101f

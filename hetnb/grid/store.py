@@ -23,8 +23,8 @@ import pandas as pd
 
 from ..core.errors import HetnbError, warn
 from ..core.files import NewerFormatError, atomic_write, check_format, digest, write_text
-from ..core.run_table import COLUMNS, EXPERIMENT, OF_QUANTITIES, OPTIONAL, as_runs, choose_trials, read_runs_csv
 from .spec import Plan, RunSpec
+from ..io.run_table import COLUMNS, EXPERIMENT, OF_QUANTITIES, OPTIONAL, as_runs, choose_trials, read_runs_csv
 from ..models.settings import Settings
 
 # %% ../../nbs/grid/04_store.ipynb #44765561

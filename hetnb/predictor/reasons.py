@@ -17,8 +17,8 @@ import pandas as pd
 from ..core.graph import Graph
 from ..core.relation import Events, Keys
 from ..embeddings.columns import kind_of, table_of
-from ..models.channels import ArcChannel, Channel, merged_channels, relation_channels
 from ..models.learner import Cause
+from ..models.operators.channels import ArcChannel, Channel, merged_channels, relation_channels
 from .outcome import in_words, outcome_of
 
 # %% ../../nbs/predictor/09_reasons.ipynb #159a0e0a

@@ -19,7 +19,7 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from ..core.files import digest, resource, write_text
-from ..core.run_table import OTHER_SCORE
+from ..io.run_table import OTHER_SCORE
 from .style import write_figure
 from .table_files import LATEX, text_grid, write_table
 from .units import unit_words

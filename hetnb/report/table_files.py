@@ -17,7 +17,7 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..core.files import resource, write_text
-from ..core.run_table import spreadsheet_text
+from ..io.run_table import spreadsheet_text
 
 # %% ../../nbs/report/00_table_files.ipynb #156d37dc
 MISSING = "missing"

@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..core.run_table import OTHER_SCORE, class_columns
+from ..io.run_table import OTHER_SCORE, class_columns
 from .page import words
 from .table_files import MISSING
 from .units import shown

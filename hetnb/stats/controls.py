@@ -12,7 +12,7 @@ from dataclasses import replace
 import pandas as pd
 
 from ..core.errors import warn
-from ..core.run_table import EXPERIMENT
+from ..io.run_table import EXPERIMENT
 from .evidence import ESTIMATE, Evidence, Predictions
 from .experiments import Experiment, versions
 

@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import HetnbError, unknown_name, warn
-from ..core.run_table import EXPERIMENT, OTHER_SCORE, SETTINGS, as_runs, editions
 from ..core.scores import SCORES, Score, scores_for
+from ..io.run_table import EXPERIMENT, OTHER_SCORE, SETTINGS, as_runs, editions
 
 # %% ../../nbs/stats/00_experiments.ipynb #7083790c
 Cell: TypeAlias = tuple[str, str]  # features, model

@@ -14,7 +14,7 @@ import numpy as np
 from ..core.graph import Graph
 from ..core.relation import Events, Keys
 from ..grid.spec import RunSpec
-from ..models.channels import EDGE_COLUMNS, NOTHING, arc_direction, parts_of
+from ..models.operators.channels import EDGE_COLUMNS, NOTHING, arc_direction, parts_of
 from ..models.registry import configure
 from ..models.spec import ModelSpec
 

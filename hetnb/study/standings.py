@@ -13,10 +13,10 @@ from statistics import median_low
 from typing import NamedTuple
 
 from ..core.graph import Graph
-from ..core.run_table import validation_rank
 from ..core.scores import SCORES
 from ..grid.schedule import Records
 from ..grid.spec import RunSpec
+from ..io.run_table import validation_rank
 from .lineup import Entry, Lane, on_control, on_lane
 from .probes import Probe
 

@@ -18,7 +18,7 @@ from ..core.errors import HetnbError
 from ..core.graph import Graph
 from ..grid.spec import RunSpec
 from ..grid.store import Store
-from ..models.reduction import sample
+from ..models.summaries.reduction import sample
 from .lineup import Lane, on_lane
 from .standings import merit_scale
 from ..training.stack import Stack, greedy_weights

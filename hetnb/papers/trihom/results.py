@@ -12,10 +12,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ...core.run_table import as_runs, class_columns, read_runs_csv
 from ...data.catalog import TRIHOM_GRAPHS
 from ...grid.measurements import GRAPH_KEY, read_stored
 from ...homophily.tri_hom import tri_hom
+from ...io.run_table import as_runs, class_columns, read_runs_csv
 from hetnb.papers.trihom.study import (
     MODELS,
     SYNTHETIC_MODELS,

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ...core.errors import HetnbError
-from ...core.run_table import EXPERIMENT, as_runs
 from ...data.catalog import TRIHOM_GRAPHS, list_datasets
 from ...grid.options import as_list
 from ...grid.store import Store, read_runs
+from ...io.run_table import EXPERIMENT, as_runs
 
 # %% ../../../nbs/papers/trihom/00_study.ipynb #e410e74f
 PARTS = ("synthetic", "real", "encoders")

@@ -21,7 +21,6 @@ from ...core.errors import HetnbError, unknown_name, warn
 from ...core.files import digest
 from ...core.graph import Graph
 from ...core.plugins import source_hash
-from ...core.run_table import EXPERIMENT, write_runs_csv
 from ...data.load import load
 from ...data.synthetic import csbm3h
 from ...embeddings.encode import feature_label, feature_matrix, recipe
@@ -32,6 +31,7 @@ from ...grid.runner import collect, run_plan
 from ...grid.store import Store
 from ...grid.workers import Call, Pool
 from ...homophily.measure import find_metrics, measure, metric_names, structural_by_class
+from ...io.run_table import EXPERIMENT, write_runs_csv
 from .results import CONVENTIONS, Results, encoder_runs
 from hetnb.papers.trihom.study import (
     MODELS,
