@@ -30,6 +30,7 @@ test-gpu: .venv/ready
 lint: .venv/ready
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/mypy"
 
 export: .venv/ready

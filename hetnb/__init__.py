@@ -75,3 +75,7 @@ def __dir__() -> list[str]:
 
 # %% ../nbs/api.ipynb #40f36a9a
 limit_kernel_caches()  # before anything can run PyTorch
+
+# %% ../nbs/api.ipynb #3c3a155d
+for _module in ("papers.maji.settings", "papers.trihom.preset"):
+    import_module(f"hetnb.{_module}")

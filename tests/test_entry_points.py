@@ -1,12 +1,10 @@
-"""The command, papermill, the wheel, and the rules on what imports what."""
+"""The command, papermill, the wheel, and what is imported when."""
 
-import ast
 import json
 import re
 import shutil
 import subprocess
 import sys
-from importlib.util import resolve_name
 from pathlib import Path
 
 import nbformat
@@ -17,16 +15,6 @@ import hetnb
 from hetnb.cli.main import main
 
 ROOT, BIN = Path(__file__).parents[1], Path(sys.executable).parent
-BELOW = {
-    "core": set(),
-    **{name: {"core"} for name in ("data", "embeddings", "models", "homophily")},
-    "training": {"core", "models"},
-    "grid": {"core", "models", "training", "data", "embeddings"},
-    "predictor": {"core", "models", "training", "data", "embeddings", "grid"},
-    "study": {"core", "models", "training", "grid", "predictor"},
-    "stats": {"core"},
-    "report": {"core", "stats", "homophily"},
-}
 
 
 @pytest.fixture(autouse=True)
@@ -39,31 +27,10 @@ def call(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600, **options)
 
 
-def imported_layers(file):
-    """The folders of hetnb that a module imports from, wherever in it the import stands."""
-    package = ".".join(file.relative_to(ROOT).parts[:-1])
-    names = []
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            names += [f"{module}.{alias.name}" for alias in node.names]
-        elif isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-    return {name.split(".")[1] for name in names if name.startswith("hetnb.")}
-
-
-@pytest.mark.parametrize("layer", BELOW)
-def test_a_layer_imports_only_those_below_it(layer):
-    used = {file.name: imported_layers(file) - {layer} for file in (ROOT / "hetnb" / layer).rglob("*.py")}
-    assert any(used.values()) or layer == "core"
-    if layer == "grid":
-        used["presets.py"].discard("papers")  # it looks a paper's settings up by name
-    assert not {name: layers - BELOW[layer] for name, layers in used.items() if layers - BELOW[layer]}
-
-
-def test_every_generic_folder_has_its_floor():
-    folders = {file.parent.name for file in (ROOT / "hetnb").glob("*/__init__.py")}
-    assert folders - BELOW.keys() <= {"papers", "workflows", "cli"}
+@pytest.mark.parametrize("module", ["grid.options", "grid.task"])
+def test_whatever_is_imported_first_the_papers_have_registered(module):
+    code = f"import hetnb.{module}; from hetnb.grid import presets; print(*presets.PRESETS, *presets.MODEL_GROUPS)"
+    assert call(sys.executable, "-c", code).stdout.split() == ["quick", "fair", "published", "search", "trihom", "all"]
 
 
 def test_help_imports_nothing_heavy():
@@ -133,6 +100,20 @@ def test_papermill_overrides_take_effect_and_typos_stop_it():
     assert result.returncode != 0 and "Did you mean 'epochs'" in result.stderr
 
 
+def assert_notebooks_are_copied(folder):
+    sources = {name: name for name in ("build_dataset", "homophily_study", "paper_figures", "run_grid", "tutorial")}
+    expected = {name: (ROOT / f"nbs/{its}.ipynb").read_bytes() for name, its in (sources | {"tour": "index"}).items()}
+    assert {path.stem: path.read_bytes() for path in folder.iterdir()} == expected
+
+
+def test_notebooks_are_copied_out_and_an_edited_one_is_spared(capsys):
+    assert main(["notebooks", "mine"]) == 0
+    assert_notebooks_are_copied(Path("mine"))
+    Path("mine/tour.ipynb").write_text("edited")
+    assert main(["notebooks", "mine"]) == 0
+    assert Path("mine/tour.ipynb").read_text() == "edited" and "left as it is" in capsys.readouterr().err
+
+
 def test_a_wheel_works_from_another_folder(tmp_path):
     source = shutil.copytree(
         ROOT, "source", symlinks=True, ignore=shutil.ignore_patterns(".*", "_docs", "_proc", "results")
@@ -153,7 +134,7 @@ def test_a_wheel_works_from_another_folder(tmp_path):
     assert result.returncode == 0, result.stderr
     assert "Does the graph help" in Path("study/index.html").read_text()
     assert len(Path("scores.csv").read_text().splitlines()) == 2201
-    assert Path("mine/run_grid.ipynb").read_bytes() == (ROOT / "nbs/run_grid.ipynb").read_bytes()
+    assert_notebooks_are_copied(Path("mine"))
 
 
 def test_the_tutorial_runs_on_its_real_tables(real_data, tmp_path):

@@ -291,7 +291,7 @@ def predict(args: Namespace) -> int:
 
 # %% ../../nbs/cli/01_commands.ipynb #b47ed332
 def notebooks(args: Namespace) -> int:
-    "Copy out the papermill notebooks."
+    "Copy out the tour, the tutorial and the papermill notebooks."
     from hetnb.core.files import write_text
 
     shipped = resources.files("hetnb").joinpath("notebooks").iterdir()

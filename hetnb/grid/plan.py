@@ -18,10 +18,11 @@ from ..core.splits import DRAWN_SPLITS, draw_splits
 from ..embeddings.encode import default_features, feature_label, feature_matrix, recipe
 from ..embeddings.names import untuned
 from . import controls
+from .cells import cell_settings, model_list, variant_of
 from .inputs import Inputs
-from .options import Options, as_list
+from .options import Options, as_list, check_trials
 from .parts import check_labels, thin_parts
-from .presets import cell_settings, model_list, variant_of
+from .presets import PRESETS
 from .spec import Cell, Plan, RunSpec
 from ..models.registry import find_model
 from ..models.settings import Settings
@@ -31,15 +32,17 @@ from ..training.train import check_memory, learner_of
 
 # %% ../../nbs/grid/07_plan.ipynb #a85df514
 def _choose_splits(graph: Graph, options: Options) -> tuple[Graph, tuple[int, ...]]:
-    extensible = options.preset == "trihom" or graph.splits.scheme in ("random", "stratified")
+    preset = PRESETS[options.preset]
+    extensible = bool(preset.shares) or graph.splits.scheme in ("random", "stratified")
     inductive = options.inductive or graph.splits.inductive
-    if inductive and options.preset == "trihom":
-        raise HetnbError("The preset trihom draws its own splits and is not inductive. Choose another preset.")
-    usual = 5 if options.preset == "quick" else DRAWN_SPLITS
-    chosen = options.split or tuple(range(options.splits or (usual if extensible else min(usual, len(graph.splits)))))
+    if inductive and preset.shares:
+        raise HetnbError(f"The preset {preset.name} draws its own splits and is not inductive. Choose another preset.")
+    usual = preset.splits if extensible else min(preset.splits, len(graph.splits))
+    chosen = options.split or tuple(range(options.splits or usual))
     needed = max(max(chosen) + 1, DRAWN_SPLITS)
-    if options.preset == "trihom":
-        graph = replace(graph, splits=draw_splits(graph.strata, "random", needed, train=0.5, val=0.25))
+    if preset.shares:
+        train, val = preset.shares
+        graph = replace(graph, splits=draw_splits(graph.strata, "random", needed, train=train, val=val))
     elif max(chosen) >= len(graph.splits):
         if not extensible:
             raise HetnbError(
@@ -93,8 +96,7 @@ def make_plan(graph: Graph, features: Any, model: Any, options: Options) -> tupl
     "Check every name and setting, and lay out the grid. `features=None` takes the graph's usual ones."
     if "no_label" in graph.provenance:
         raise HetnbError(graph.provenance["no_label"])
-    if options.trials and options.preset not in ("fair", "trihom"):
-        raise HetnbError(f"trials belongs to the preset fair, not {options.preset}. Set preset fair, or leave it out.")
+    check_trials(options)
     found = [(source, find_model(source)) for source in model_list(model)]
     models = _labelled("models", ((spec.label, source, spec.code_hash) for source, spec in found))
     sources = default_features(graph) if features is None else as_list("features", features)

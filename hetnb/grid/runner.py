@@ -24,11 +24,11 @@ from ..core.device import choose_device
 from ..core.errors import warn
 from ..core.progress import Progress
 from ..data.load import load
+from .cells import edges_of_range
 from .executor import execute
 from .inputs import Inputs
 from .options import Launch, Options, Slurm, read_launch
 from .plan import make_plan, prepare
-from .presets import edges_of_range
 from .reading import divide_options
 from .schedule import Records, whole_grid
 from .spec import Plan, RunSpec

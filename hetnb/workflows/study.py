@@ -25,9 +25,9 @@ from ..core.memory import OWN_PROCESS
 from ..data.audit import audit
 from ..data.leaks import leaks
 from ..data.load import load
+from ..grid.cells import edges_of_range
 from ..grid.executor import Workers
 from ..grid.options import Launch, read_launch
-from ..grid.presets import edges_of_range
 from ..grid.reading import divide_options
 from ..grid.runner import new_pool, share_memory
 from ..grid.status import duration
