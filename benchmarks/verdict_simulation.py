@@ -30,9 +30,9 @@ from hetnb.grid.options import read_options
 from hetnb.grid.runner import new_pool
 from hetnb.grid.store import Store
 from hetnb.report.table_files import to_csv, to_markdown
+from hetnb.study.ensembles import Ensemble
 from hetnb.study.lineup import plan_study, with_parts
-from hetnb.study.search import Work, prepare_searches
-from hetnb.study.teams import Team
+from hetnb.study.state import StudyState, prepare_searches
 from hetnb.workflows.judging import Judgement
 
 NODES = 3000
@@ -46,23 +46,25 @@ def judge(drawn: Drawn, folder: str | Path, models: list[str] = MODELS, **option
     checked = read_options(**{"preset": "fair", "trials": 1, "metric": drawn.metric} | options)
     graph, checked = with_parts(drawn.load(), checked, has_seed="seed" in options)
     plan, inputs = plan_study(graph, "table", models, checked)
-    work = Work(prepare_searches(plan, inputs, checked, models, math.inf), inputs, store := Store(folder))
-    work.run(lambda: (new_pool([], inputs, store, 1), math.inf))
-    return Judgement(work, margin=0.01, leaks=leaks(inputs.graph))
+    state = StudyState(prepare_searches(plan, inputs, checked, models, math.inf), inputs, store := Store(folder))
+    state.run(lambda: (new_pool([], inputs, store, 1), math.inf))
+    return Judgement(state, margin=0.01, leaks=leaks(inputs.graph))
 
 
-def _on_fresh_labels(judged: Judgement, team: Team, chances: np.ndarray) -> float:
-    """The team's expected accuracy."""
-    tests = {lane: judged.referee.graph.splits.nodes(lane.split)[2] for lane in team}
-    guesses = {lane: judged.referee.logits(team, lane, nodes).argmax(axis=1) for lane, nodes in tests.items()}
-    return float(np.mean([chances[tests[lane], guesses[lane]].mean() for lane in team]))
+def _on_fresh_labels(judged: Judgement, ensemble: Ensemble, chances: np.ndarray) -> float:
+    """The ensemble's expected accuracy."""
+    tests = {repeat: judged.referee.graph.splits.nodes(repeat.split)[2] for repeat in ensemble}
+    guesses = {repeat: judged.referee.logits(ensemble, repeat, nodes).argmax(axis=1) for repeat, nodes in tests.items()}
+    return float(np.mean([chances[tests[repeat], guesses[repeat]].mean() for repeat in ensemble]))
 
 
 def study(kind: str, seed: int) -> dict[str, Any]:
     drawn, has_network = KINDS[kind](Draw(NODES, [seed, zlib.crc32(kind.encode())])), seed % 4 == 3
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
         judged = judge(drawn, folder, MODELS + [NETWORK] * has_network)
-        ours, theirs = (_on_fresh_labels(judged, team, drawn.chances) for team in (judged.with_graph, judged.without))
+        ours, theirs = (
+            _on_fresh_labels(judged, ensemble, drawn.chances) for ensemble in (judged.with_graph, judged.without)
+        )
         gain = {name: judged.gains["no_graph"][name] for name in ("gain", "low", "high")}
         true_gain = 0.0 if KINDS[kind] in NO_GAIN else ours - theirs
         return {"kind": kind, "seed": seed, "network": has_network, "answer": judged.answer, "true": true_gain} | gain

@@ -8,7 +8,7 @@ from hetnb import HetnbError, HetnbWarning
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits, draw_folds, draw_splits
 from hetnb.grid.options import read_options
-from hetnb.grid.parts import thin_parts
+from hetnb.grid.parts import shortages
 from hetnb.grid.plan import make_plan
 
 ROW = np.arange(1000)
@@ -25,7 +25,7 @@ def fraud(where):
 
 
 def decisive(graph):
-    return [thin.sentence for thin in thin_parts(graph, range(len(graph.splits))) if thin.decisive]
+    return [shortage.sentence for shortage in shortages(graph, range(len(graph.splits))) if shortage.decisive]
 
 
 def test_every_positive_in_the_oldest_period():
@@ -60,12 +60,12 @@ def test_one_of_several_classes_nearly_absent(part, kept, expected):
 @pytest.mark.parametrize("draw", [draw_splits, draw_folds, lambda labels: draw_splits(labels, "random")])
 def test_a_class_of_one_node_is_named_and_decides_nothing(draw):
     labels = np.repeat(np.arange(5), [33, 1, 18, 101, 30])  # the sizes in Texas
-    found = thin_parts(graph := graph_of(labels, draw(labels)), range(len(graph.splits)))
-    assert found and all("'1'" in thin.sentence and not thin.decisive for thin in found)
+    found = shortages(graph := graph_of(labels, draw(labels)), range(len(graph.splits)))
+    assert found and all("'1'" in shortage.sentence and not shortage.decisive for shortage in found)
 
 
 def test_sound_parts_give_nothing():
-    assert thin_parts(graph_of(fraud(True)), [0]) == thin_parts(graph_of(ROW / 7, task="regression"), [0]) == []
+    assert shortages(graph_of(fraud(True)), [0]) == shortages(graph_of(ROW / 7, task="regression"), [0]) == []
 
 
 def test_a_part_of_one_value():

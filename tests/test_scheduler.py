@@ -1,30 +1,27 @@
-"""How a study spends its time, on the fake clock and with the made-up models of the scheduler's notebook."""
+"""How a study spends its time, on a fake clock and with made-up models."""
 
 import copy
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
-import nbformat
 import pytest
 
 from hetnb.grid.schedule import Records
-from hetnb.grid.spec import RunSpec
 from hetnb.models.settings import Settings
-from hetnb.study.lineup import Entry, Lane
+from hetnb.study import examples
+from hetnb.study.examples import FOLDS, TOY_MODELS, toy_search
+from hetnb.study.examples import toy_world as world
 from hetnb.study.scheduler import schedule
-from hetnb.study.standings import Search, Standings
+from hetnb.study.standings import Standings
 
-LESSON = {"schedule": schedule, "RunSpec": RunSpec, "Settings": Settings, "Entry": Entry, "Search": Search}
-for cell in nbformat.read(Path(__file__).parents[1] / "nbs/study/04_scheduler.ipynb", 4).cells:
-    if cell.source.startswith(("def play(", "WORLD =")):
-        exec(cell.source, LESSON)
-play, world, made_up_search = (LESSON[name] for name in ("play", "world", "made_up_search"))
-FOLDS = [Lane(fold, 0) for fold in range(4)]
+
+def play(searches, workers, limit, world, records):
+    return examples.play(partial(schedule, searches, workers), workers, limit, records, world)
 
 
 def study(limit, workers=2, world=world, records=None, **search):
-    search, records = made_up_search(FOLDS, **search), records or Records()
+    search, records = toy_search(**search), records or Records()
     return search, records, play([search], workers, limit, world, records)
 
 
@@ -32,10 +29,10 @@ def complete(search, records):
     """The models with a trial that has run on every fold and every control."""
     standings = Standings(search, records)
     return {
-        entry.cell[1]
-        for entry in search.entries
-        for trial in standings.finished(entry)
-        if not standings.bill(entry, trial).runs
+        candidate.cell[1]
+        for candidate in search.candidates
+        for trial in standings.finished(candidate)
+        if not standings.cost(candidate, trial).runs
     }
 
 
@@ -52,12 +49,12 @@ def test_a_late_winner_is_found_and_little_is_wasted(limit):
     search, records, timeline = study(limit)
     useful = sum(end - start for _, start, end, spec in timeline if spec.key in records.done)
     assert "deep" in complete(search, records) and useful > 0.8 * sum(end - start for _, start, end, _ in timeline)
-    assert search.entries[4].trials[0].key in records.paused
+    assert search.candidates[4].trials[0].key in records.paused
 
 
 def test_every_family_has_a_run_before_any_has_a_second_and_named_models_are_first():
     models = [spec.model for *_, spec in study(300, 1, named=["shallow"])[2]]
-    assert models[0] == "shallow" and set(models[:6]) == set(LESSON["WORLD"])
+    assert models[0] == "shallow" and set(models[:6]) == set(TOY_MODELS)
 
 
 def test_a_named_model_goes_on_to_its_end_however_far_behind():
@@ -97,8 +94,8 @@ def test_a_rerun_goes_on_and_repeats_nothing():
 
 
 def test_a_failed_run_is_not_ordered_again():
-    search = made_up_search(FOLDS)
-    failed = search.entries[1].trials[0]
+    search = toy_search(FOLDS)
+    failed = search.candidates[1].trials[0]
     records = Records(failed={failed.key: {"cause": "killed", "diverged": False}})
     assert failed not in [spec for *_, spec in play([search], 2, 200, world, records)]
     assert "deep" in complete(search, records)
@@ -106,7 +103,7 @@ def test_a_failed_run_is_not_ordered_again():
 
 def test_with_a_search_in_each_split_one_splits_scores_do_not_steer_another():
     def keys(world):
-        searches = [made_up_search([lane], ("trees", "trees_graph", "shallow", "deep")) for lane in FOLDS[:2]]
+        searches = [toy_search([repeat], ("trees", "trees_graph", "shallow", "deep")) for repeat in FOLDS[:2]]
         return {spec.key for *_, spec in play(searches, 1, 10**5, world, Records()) if spec.split == 1}
 
     def upset(spec):
@@ -130,12 +127,12 @@ def test_networks_get_no_new_trials_once_too_many_have_come_to_nothing():
     def only_the_first_is_quick(spec):
         return (5000, [0.5] * 1000) if spec.trial and "trees" not in spec.model else world(spec)
 
-    search = made_up_search(FOLDS, ("trees", "trees_graph", "mlp", "shallow"))
+    search = toy_search(FOLDS, ("trees", "trees_graph", "mlp", "shallow"))
     many = [
-        replace(e, trials=tuple(replace(e.trials[0], settings=Settings(hidden=n + 1), trial=n) for n in range(60)))
-        for e in search.entries
+        replace(c, trials=tuple(replace(c.trials[0], settings=Settings(hidden=n + 1), trial=n) for n in range(60)))
+        for c in search.candidates
     ]
     records = Records()
-    play([replace(search, entries=many)], 2, 600, only_the_first_is_quick, records)
+    play([replace(search, candidates=many)], 2, 600, only_the_first_is_quick, records)
     left_paused = sum(pause["seconds"] for key, pause in records.paused.items() if key not in records.done)
     assert 0.1 < left_paused / 1200 < 0.16

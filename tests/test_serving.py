@@ -124,7 +124,7 @@ def test_the_class_follows_the_handicaps_through_calibration_and_averaging():
     graph, logits = chances(1500, [0.8, 0.15, 0.05])
     measured = calibrated(graph, measured_folds(graph, 4 * logits, Stack(cut=(0.0, -4.0, -8.0))))
     guess = shifted(4 * logits, (0.0, -4.0, -8.0)).argmax(axis=1)
-    table = predictions_of(graph, measured)
+    table = predictions_of(graph, measured, held_out(graph, measured))
     assert measured[0].calibration.scale < 0.5 and (guess != logits.argmax(axis=1)).mean() > 0.1
     assert table["class"].tolist() == [f"k{at}" for at in guess]
 
@@ -145,7 +145,7 @@ def test_a_saved_or_refitted_model_keeps_a_rule_for_three_classes(tmp_path):
 def test_predictions_of_a_thousand_classes_stay_small():
     graph, logits = chances(2100, np.full(1000, 0.001))
     with pytest.warns(hetnb.HetnbWarning, match="leaves out the columns of all 1,000 classes"):
-        table = predictions_of(graph, measured_folds(graph, logits)[:1])
+        table = predictions_of(graph, one := measured_folds(graph, logits)[:1], held_out(graph, one))
     assert list(table) == ["id", "class", "probability", "label", "part", "neighbours", "labelled_neighbours"]
 
 

@@ -12,26 +12,15 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import hetnb
-from hetnb.core.graph import make_graph
 from hetnb.core.splits import draw_folds
 from hetnb.core.target import Classes
-from hetnb.stats.jackknife import Jackknifed, deal, gain_of, jackknife
+from hetnb.stats.jackknife import Jackknifed, gain_of, jackknife, random_groups
+from hetnb.study.examples import two_clues
 from hetnb.training.stack import greedy_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning")
 OPTIONS = {"model": "label_propagation,linear", "metric": "accuracy", "epochs": 10, "trials": 2, "workers": 1}
 OPTIONS |= {"refit": False, "directed": False}
-
-
-def two_clues(nodes=1500, edges_tell=True):
-    """The columns and the neighbours' labels each tell a part, so no one of these models has it all."""
-    rng = np.random.default_rng(0)
-    labels = np.arange(nodes) % 2
-    sources = np.arange(nodes).repeat(3)
-    agree = rng.random(len(sources)) < (0.75 if edges_tell else 0.5)
-    targets = 2 * rng.integers(nodes // 2, size=len(sources)) + (labels[sources] ^ ~agree)
-    x = rng.normal(size=(nodes, 3)) + (1.2 if edges_tell else 3) * labels[:, None] * [1, 0, 0]
-    return make_graph(np.column_stack([sources, targets]), labels, features=x)
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +131,7 @@ def test_a_stack_is_never_worse_than_the_model_that_it_starts_from(seed, models)
 def test_the_jackknife_leaves_out_each_group(metric, peer):
     rng = np.random.default_rng(0)
     truth = rng.integers(2, size=500)
-    margins, groups = truth + rng.normal(size=500), deal(truth, np.ones(500, bool))
+    margins, groups = truth + rng.normal(size=500), random_groups(truth, np.ones(500, bool))
     outputs = np.column_stack([0 * margins, margins])
     score, (left_out,) = jackknife(Classes(("a", "b")), metric, truth, outputs, np.arange(500), [groups])
     assert [score, *left_out[:3]] == pytest.approx(

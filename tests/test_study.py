@@ -183,7 +183,7 @@ def test_too_little_time_is_unclear_and_a_rerun_resumes_the_paused_run(tmp_path,
 
 
 def test_a_yes_whose_control_did_not_run_is_unclear(tmp_path, monkeypatch):
-    monkeypatch.setattr("hetnb.study.standings.Search.twins", lambda *_: [])
+    monkeypatch.setattr("hetnb.study.standings.SearchPlan.control_runs", lambda *_: [])
     result = hetnb.run_study(hetnb.csbm3h(0.95, 1, 0, nodes=600, width=3), tmp_path, **QUICK)
     assert (result["against"]["no_graph"]["answer"], result["graph_helps"]) == ("yes", "unclear")
     assert "lacks the rewired control" in result["reasons"][0]

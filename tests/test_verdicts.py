@@ -13,7 +13,7 @@ from benchmarks.verdict_graphs import Draw
 from benchmarks.verdict_simulation import judge
 from hetnb.core.target import Classes
 from hetnb.data.audit import audit
-from hetnb.stats.jackknife import deal, gain_of, jackknife
+from hetnb.stats.jackknife import gain_of, jackknife, random_groups
 from hetnb.stats.linked_groups import linked_groups
 from hetnb.workflows.advice import advice
 from hetnb.workflows.judging import verdict_of
@@ -48,8 +48,8 @@ def test_both_sides_get_a_decision_rule_for_rare_classes(tmp_path):
     drawn = graphs.rare_classes(Draw(2000, 0))
     judged, target = judge(drawn, tmp_path, TREES, **BRIEF), drawn.load().target
     likeliest = target.score(drawn.nodes.label.to_numpy(), drawn.chances)["macro_f1"]  # of the true chances
-    for team in (judged.with_graph, judged.without):
-        assert judged.referee.score(team)["mean"] > likeliest + 0.02
+    for ensemble in (judged.with_graph, judged.without):
+        assert judged.referee.score(ensemble)["mean"] > likeliest + 0.02
 
 
 def test_cliques_gain_about_what_a_column_that_names_them_gains(tmp_path):
@@ -118,7 +118,10 @@ def test_intervals_hold_where_linked_nodes_are_wrong_together():
     """Twelve groups of 50, on each of which one of two equal predictors happens to be the better."""
     rng, group, nodes = np.random.default_rng(0), np.arange(600) // 50, np.arange(600)
     edges, truth, every = np.column_stack([nodes, 50 * group]), nodes % 2, np.ones(600, bool)
-    ways = {"nodes": [deal(truth, every)], "linked": [deal(truth, every), linked_groups(edges, every)]}
+    ways = {
+        "nodes": [random_groups(truth, every)],
+        "linked": [random_groups(truth, every), linked_groups(edges, every)],
+    }
     misses = dict.fromkeys(ways, 0)
     for _ in range(40):
         luck = rng.normal(0, 0.08, 12)[group]

@@ -212,8 +212,10 @@ def status(args: Namespace) -> int:
     done, failed, missing = found.cells[["done", "failed", "missing"]].sum()
     print(found.cells.to_string(index=False), f"\n{done} done, {failed} failed, {missing} missing", sep="\n")
     if failed + missing:
-        known = found.seconds_left
-        print("Time left:", "unknown until a run ends" if known is None else f"about {duration(known)} for one worker")
+        if found.seconds_left is None:
+            print("Time left: unknown until a run ends")
+        else:
+            print(f"Time left: about {duration(max(1, found.seconds_left))} for one worker")
         if found.queue:
             print("Slurm:", found.queue)
     for failure in found.failures:

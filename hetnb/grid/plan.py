@@ -21,7 +21,7 @@ from . import controls
 from .cells import cell_settings, model_list, variant_of
 from .inputs import Inputs
 from .options import Options, as_list, check_trials
-from .parts import check_labels, thin_parts
+from .parts import check_labels, shortages
 from .presets import PRESETS
 from .spec import Cell, Plan, RunSpec
 from ..models.registry import find_model
@@ -57,8 +57,8 @@ def _check_parts(graph: Graph, splits: Iterable[int], settings: Settings) -> Non
     check_labels(graph, splits, settings.metric)
     if settings.class_weight != "none" and not graph.class_names:
         raise HetnbError(f"class_weight balances classes, and the label of {graph.name} is a quantity. Leave it out.")
-    for thin in thin_parts(graph, splits):
-        warn(thin.sentence)
+    for shortage in shortages(graph, splits):
+        warn(shortage.sentence)
 
 # %% ../../nbs/grid/07_plan.ipynb #29bf1a3f
 def _labelled(kind: str, entries: Iterable[tuple[str, Any, str]]) -> dict[str, tuple[Any, str]]:

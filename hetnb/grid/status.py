@@ -61,7 +61,7 @@ def _queue(store: Store) -> str:
         return f"{len(live)} task(s) queued or running, of job {', '.join(job_ids(live))}"
     return f"no task is left in the queue. Launch again for the rest; the logs are in {store.folder / 'slurm'}"
 
-# %% ../../nbs/grid/10_status.ipynb #b1b6969f
+# %% ../../nbs/grid/10_status.ipynb #515db09d
 def read_status(results: str | Path) -> Status:
     "Compare a store's plans with its records."
     store = Store(results)
@@ -91,6 +91,9 @@ def read_status(results: str | Path) -> Status:
 
 def duration(seconds: float) -> str:
     "Seconds as people would say them."
+    if seconds >= 5400:
+        return f"{seconds / 3600:.1f} h"
     if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+        return f"{seconds:.0f} s" if seconds >= 1 else "under 1 s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if rest else f"{minutes} min"

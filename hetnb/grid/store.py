@@ -259,13 +259,12 @@ class Store(_Arrays):
     def release(self, key: str) -> None:
         self._remove("running", key)
 
-    def check_arrays(self, specs: Iterable[RunSpec]) -> None:
-        "Set aside those runs whose arrays are damaged. Where there are many, only their ends are read."
+    def check_arrays(self, specs: Iterable[RunSpec]) -> set[str]:
+        "The keys of those runs whose arrays are whole. Where there are many, only the files' ends are read."
         present, folder = set(self._names("arrays", ".npz")), str(self.folder / "arrays")
         keys = [spec.key for spec in specs if spec.key in present]
-        for key in keys:
-            if len(keys) <= CHECKED_IN_FULL or not _ends_like_zip(f"{folder}/{key}.npz"):
-                self.arrays(key)
+        many = len(keys) > CHECKED_IN_FULL
+        return {key for key in keys if (many and _ends_like_zip(f"{folder}/{key}.npz")) or self.arrays(key) is not None}
 
 # %% ../../nbs/grid/04_store.ipynb #5b8f4fee
 class Predictions(Mapping[str, tuple[np.ndarray, ...]]):

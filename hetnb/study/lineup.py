@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['NO_EDGES', 'QUICK', 'NETWORKS', 'FOR_RELATIONS', 'QUICK_WHEN_LARGE', 'SLOW_WHEN_LARGE', 'OPENINGS', 'EPOCHS', 'WIDE',
-           'PROBES_DIRECTION', 'PROBES_RELATIONS', 'Lane', 'with_parts', 'plan_study', 'Entry', 'on_lane', 'on_control',
-           'make_entry']
+           'PROBES_DIRECTION', 'PROBES_RELATIONS', 'Repeat', 'with_parts', 'plan_study', 'Candidate', 'in_repeat',
+           'on_control', 'make_candidate']
 
 # %% ../../nbs/study/01_lineup.ipynb #c86d706b
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ from .batches import in_batches_if_needed
 from .probes import Probe, direction_of, direction_probe, relations_probe
 
 # %% ../../nbs/study/01_lineup.ipynb #2e6ba05f
-class Lane(NamedTuple):
+class Repeat(NamedTuple):
     split: int
     seed: int
 
@@ -80,11 +80,12 @@ def _tries_direction(graph: Graph, options: Options) -> bool:
 def _models(graph: Graph, named: Any, options: Options) -> list[Any]:
     if served := PRESETS[options.preset].study_models:
         return list(served) if named is None else [*model_list(named), "mlp"]
+    for_relations = FOR_RELATIONS if graph.relations else []
     if named is not None:
-        added = NO_EDGES + FOR_RELATIONS[:1] * bool(graph.relations)
+        added = NO_EDGES + for_relations[:1]
     else:
-        added = NO_EDGES + FOR_RELATIONS * bool(graph.relations) + QUICK
-        added += NETWORKS[:2] + ["dir_sage"] * _tries_direction(graph, options) + NETWORKS[2:]
+        directed = ["dir_sage"] if _tries_direction(graph, options) else []
+        added = NO_EDGES + for_relations + QUICK + NETWORKS[:2] + directed + NETWORKS[2:]
     if graph.is_large:
         quick = [] if graph.relations else QUICK_WHEN_LARGE
         added = [name for name in added if name in quick or name not in QUICK + SLOW_WHEN_LARGE]
@@ -155,7 +156,7 @@ def _trials(cell: Cell, model: ModelSpec, problem: Problem, options: Options) ->
 
 # %% ../../nbs/study/01_lineup.ipynb #6b8993fd
 @dataclass(frozen=True, eq=False)
-class Entry:
+class Candidate:
     trials: tuple[RunSpec, ...]
     openings: int = 1
     uses_graph: bool = True
@@ -173,14 +174,14 @@ class Entry:
         begun = [trial for trial in self.trials if trial.key in records.paused or trial.key in records.done]
         return [*self.trials, *(short for trial in begun for short in self.shorter(trial))]
 
-    def on_lane(self, lane: Lane) -> "Entry":
-        "The same entry, searching on another lane."
+    def in_repeat(self, repeat: Repeat) -> "Candidate":
+        "The same candidate, searching in another repeat."
 
         def moved(probe: Probe) -> Probe:
-            trials = {version: on_lane(trial, lane) for version, trial in probe.trials.items()}
-            return Probe(probe.question, trials, tuple(on_lane(trial, lane) for trial in probe.openings))
+            trials = {version: in_repeat(trial, repeat) for version, trial in probe.trials.items()}
+            return Probe(probe.question, trials, tuple(in_repeat(trial, repeat) for trial in probe.openings))
 
-        trials = tuple(on_lane(trial, lane) for trial in self.trials)
+        trials = tuple(in_repeat(trial, repeat) for trial in self.trials)
         return replace(self, trials=trials, probes=tuple(map(moved, self.probes)))
 
     @property
@@ -195,8 +196,8 @@ def _shortened(trial: RunSpec) -> tuple[RunSpec, ...]:
 
 
 @lru_cache(maxsize=100_000)
-def on_lane(spec: RunSpec, lane: Lane) -> RunSpec:
-    return replace(spec, split=lane.split, seed=lane.seed)
+def in_repeat(spec: RunSpec, repeat: Repeat) -> RunSpec:
+    return replace(spec, split=repeat.split, seed=repeat.seed)
 
 
 @lru_cache(maxsize=100_000)
@@ -204,11 +205,11 @@ def on_control(spec: RunSpec, name: str, graph_hash: str) -> RunSpec:
     return replace(spec, graph_hash=graph_hash, variant=_joined(spec.variant, f"control={name}"))
 
 # %% ../../nbs/study/01_lineup.ipynb #c4588087
-def make_entry(cell: Cell, lane: Lane, inputs: Inputs, options: Options, named: Any) -> Entry:
-    "The entry for `cell`, whose features it computes. `named` is the user's choice of models."
+def make_candidate(cell: Cell, repeat: Repeat, inputs: Inputs, options: Options, named: Any) -> Candidate:
+    "The candidate for `cell`, whose features it computes. `named` is the user's choice of models."
     model, graph = inputs.model(cell.template), inputs.graph
     tuned_on = "tuning set" if graph.splits.scheme == "folds" else options.tune_on or "first"
-    template = replace(on_lane(cell.template, lane), tuned_on=tuned_on)
+    template = replace(in_repeat(cell.template, repeat), tuned_on=tuned_on)
     trials, openings = _trials(cell, model, problem := inputs.problem(template), options)
     given = {*options.overrides, *model.given}
     trials = in_batches_if_needed(trials, model, problem, inputs.memory, given)
@@ -220,7 +221,7 @@ def make_entry(cell: Cell, lane: Lane, inputs: Inputs, options: Options, named: 
     probes = [direction_probe(*specs[:2])] if both_ways else []
     if graph.relations and model.label in PROBES_RELATIONS:
         probes.append(relations_probe(specs[0], model, graph))
-    return Entry(
+    return Candidate(
         specs,
         openings * (2 if both_ways else 1),
         model.uses_graph,

@@ -8,6 +8,7 @@ __all__ = ['Version', 'Probe', 'direction_of', 'direction_probe', 'relations_pro
 # %% ../../nbs/study/09_probes.ipynb #73046cd2
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,11 +29,21 @@ class Probe:
     trials: Mapping[Version, RunSpec]
     openings: tuple[RunSpec, ...]  # those that the search runs anyway. Their scores say which model to probe
 
+    @property
+    def distinct(self) -> list[RunSpec]:
+        "Its trials, each once: two versions may be the same run."
+        return list(dict.fromkeys(self.trials.values()))
+
 # %% ../../nbs/study/09_probes.ipynb #3ec69261
+_DIRECTIONS: WeakKeyDictionary[Graph, str] = WeakKeyDictionary()  # finding one sorts all the arcs
+
+
 def direction_of(graph: Graph) -> str:
-    "That of the edge table."
-    listed = [its.arcs for its in graph.relations if isinstance(its, Events)] if graph.relations else [graph.arcs]
-    return arc_direction(np.vstack([graph.arcs[:0], *listed]), graph.num_nodes)
+    'How the arcs of the edge table run: "both ways", "one way" or "by row".'
+    if graph not in _DIRECTIONS:
+        listed = [its.arcs for its in graph.relations if isinstance(its, Events)] if graph.relations else [graph.arcs]
+        _DIRECTIONS[graph] = arc_direction(np.vstack([graph.arcs[:0], *listed]), graph.num_nodes)
+    return _DIRECTIONS[graph]
 
 
 def direction_probe(undirected: RunSpec, directed: RunSpec) -> Probe:

@@ -33,18 +33,17 @@ from ..grid.runner import new_pool, share_memory
 from ..grid.status import duration
 from ..grid.store import Predictions, Store
 from ..io.run_table import write_runs_csv
-from ..predictor.folds import Measured
 from ..report.table_files import to_csv
 from ..stats.controls import control_of
 from ..stats.evidence import Evidence
 from ..stats.experiments import experiments, only
 from ..stats.interactions import interactions_of
 from ..stats.verdict import one_class_cells
+from ..study.ensembles import lead_of
 from ..study.finals import obstacle
 from ..study.lineup import plan_study, with_parts
-from ..study.search import Work, failures, prepare_searches, summary
-from ..study.teams import members_of
-from ..study.winner import importance, measure_team, predictions_of, predictor_of, prune
+from ..study.state import StudyState, failures, prepare_searches, summary
+from ..study.winner import Winner, predictions_of, prune
 from .advice import advice
 from .folder import new_results, settle
 from .judging import Judgement, table_of_runs, verdict_of
@@ -99,29 +98,35 @@ def _sampled(runs: pd.DataFrame) -> list[str]:
 
 # %% ../../nbs/workflows/09_study.ipynb #f34141e1
 def _edges_of_range(judged: Judgement) -> list[str]:
-    finals, lead = judged.finals[0], next(iter(members_of(judged.recommended)))
-    for trial, entry in finals.entrants.items():
-        tried = tuple(each.settings for each in finals.standings.finished(entry))
-        if entry.cell == lead and (edges := edges_of_range(finals.inputs.model(trial), trial.settings, tried)):
+    finals, lead = judged.finals[0], lead_of(judged.recommended)
+    for trial, candidate in finals.finalists.items():
+        tried = tuple(each.settings for each in finals.standings.finished(candidate))
+        if candidate.cell == lead and (edges := edges_of_range(finals.inputs.model(trial), trial.settings, tried)):
             return [f"{trial.features} x {trial.model}: {', '.join(edges)}"]
     return []
 
 
-def _save_model(
-    judged: Judgement, measured: list[Measured], folder: Path, refit: bool, end: float
-) -> tuple[dict[str, Any] | None, str]:
-    "Gives the saved model's `about`, and a note if it is not the recommended one."
-    team, savable, note = judged.recommended, {t for finals in judged.finals for t in finals.savable}, ""
+def _why_unsavable(judged: Judgement) -> str:
+    'Why the recommended ensemble cannot be saved, or `""`.'
+    ensemble, note = judged.recommended, ""
+    savable = {trial for finals in judged.finals for trial in finals.savable}
     for finals in judged.finals:
-        for trial in finals.trials_of({lane: team[lane] for lane in finals.lanes if lane in team}):
+        for trial in finals.trials_of({repeat: ensemble[repeat] for repeat in finals.repeats if repeat in ensemble}):
             if trial not in savable:
                 note = obstacle(trial, finals.inputs) or "A saved model can hold one class and one encoder of yours."
-    if note:
-        team = judged.team(lambda finals: finals.stand_in(may_use_graph=judged.answer != "no"))
-        measured = measure_team(team, judged.outputs)
-    if not team:
-        return None, f"{note} No model is saved."
-    predictor = predictor_of(team, measured, judged.work, refit=refit, end=end)
+    return note
+
+
+def _save_model(
+    judged: Judgement, winner: Winner, folder: Path, refit: bool, end: float
+) -> tuple[dict[str, Any] | None, str]:
+    "Gives the saved model's `about`, and a note if it is not the recommended one."
+    if note := _why_unsavable(judged):
+        stand_in = judged.ensemble(lambda finals: finals.stand_in(may_use_graph=judged.answer != "no"))
+        if not stand_in:
+            return None, f"{note} No model is saved."
+        winner = Winner(stand_in, judged.study, judged.outputs)
+    predictor = winner.predictor(refit, end)
     predictor.save(folder / "model")
     note = note and f"{note} {predictor.about['model']} is saved in its place."
     return predictor.about | {"note": note}, note
@@ -145,15 +150,15 @@ VERDICT_FORMAT = 1
 
 
 def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock, refit: bool) -> dict[str, Any]:
-    work, team, graph = judged.work, judged.recommended, judged.work.inputs.graph
+    study, ensemble, graph = judged.study, judged.recommended, judged.graph
     write_runs_csv(runs := table_of_runs(judged), folder / "runs.csv")
     base = only([one for one in experiments(runs) if not control_of(one)])
-    effects = interactions_of(Evidence(base, Predictions(work.store))).set_index("effect")
-    predictions = predictions_of(graph, measured := measure_team(team, judged.outputs))
+    effects = interactions_of(Evidence(base, Predictions(study.store))).set_index("effect")
+    winner = Winner(ensemble, study, judged.outputs)
+    predictions = predictions_of(graph, winner.measured, winner.held)
     write_text(folder / "predictions.csv", to_csv(predictions))
-    saved, note = _save_model(
-        judged, measured, folder, refit and not work.interrupted, clock.deadline + clock.closing / 2
-    )
+    refit = refit and not study.interrupted
+    saved, note = _save_model(judged, winner, folder, refit, clock.deadline + clock.closing / 2)
     end = max(min(clock.deadline, time.monotonic()) + clock.closing / 2, time.monotonic() + 0.5)
     result = {"format": VERDICT_FORMAT, "dataset": graph.name} | verdict_of(judged)
     result |= {
@@ -164,38 +169,40 @@ def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock
         "effects": effects[["share", "range", "p", "left_out"]].to_dict("index"),
         "one_class": one_class_cells(base).to_dict("records"),
         "tuning_splits": base.tuning_splits,
-        "majority": _majority(graph, {lane.split for lane in team}, judged.referee.metric),
+        "majority": _majority(graph, {repeat.split for repeat in ensemble}, judged.referee.metric),
         "audit": findings,
         "split_scheme": graph.splits.scheme,
         "inductive": graph.splits.inductive,
         "predictor": saved,
         "ensemble": None,
-        "importance": importance(team, work, judged.outputs, end),
-        "cautions": _cautions(graph) + _sampled(runs) + [note] * bool(note),
-        "failed": failures(work),
+        "importance": winner.importance(end),
+        "cautions": _cautions(graph) + _sampled(runs) + ([note] if note else []),
+        "failed": failures(study),
         "edge_of_range": _edges_of_range(judged),
     }
-    prune(work, [trial for finals in judged.finals for trial in finals.entrants])
+    prune(study, [trial for finals in judged.finals for trial in finals.finalists])
     seconds = time.monotonic() - clock.start
-    busy = work.useful_seconds() / (work.most_workers * seconds)
-    result["search"] = summary(work) | {"time_limit": clock.limit, "seconds": seconds, "busy": busy}
+    busy = study.useful_seconds() / (study.most_workers * seconds)
+    result["search"] = summary(study) | {"time_limit": clock.limit, "seconds": seconds, "busy": busy}
     result = json.loads(json.dumps(result, default=lambda number: number.item()), parse_constant=lambda _: None)
     write_text(folder / "verdict.json", json.dumps(result, indent=2) + "\n")
-    lead = next(run for squad in team.values() for run in squad.runs if run.features == result["best"]["features"])
+    lead = next(run for run in winner.runs if run.features == winner.lead.features)
     hits = judged.referee.hits(judged.with_graph, judged.without)
-    write_study_page(folder, graph, work.inputs.untuned_matrix(lead), runs, base, result, predictions, hits)
+    write_study_page(folder, graph, study.inputs.untuned_matrix(lead), runs, base, result, predictions, hits)
     return result
 
 # %% ../../nbs/workflows/09_study.ipynb #adcd27c4
-def _start_workers(work: Work, launch: Launch, clock: Clock) -> tuple[Workers, float]:
-    specs, count = [entry.trials[0] for entry in work.searches[0].entries], launch.options.workers
+def _start_workers(study: StudyState, launch: Launch, clock: Clock) -> tuple[Workers, float]:
+    specs, count = [candidate.trials[0] for candidate in study.searches[0].candidates], launch.options.workers
     if not launch.slurm:
-        isolate = OWN_PROCESS.is_set() or work.inputs.graph.is_large
-        return new_pool(specs, work.inputs, work.store, count, isolate), clock.deadline
+        isolate = OWN_PROCESS.is_set() or study.inputs.graph.is_large
+        return new_pool(specs, study.inputs, study.store, count, isolate), clock.deadline
     from hetnb.grid.crew import Crew
 
-    specs = [run for search in work.searches for entry in search.entries for run in search.runs(entry.trials[0])]
-    crew = Crew(specs, work.inputs, work.store, launch.options, launch.slurm)
+    specs = [
+        run for search in study.searches for candidate in search.candidates for run in search.runs(candidate.trials[0])
+    ]
+    crew = Crew(specs, study.inputs, study.store, launch.options, launch.slurm)
     clock.start += crew.assemble()
     return crew, clock.deadline
 
@@ -253,12 +260,12 @@ def run_study(
         share_memory(inputs, here.workers)
     elif launch.slurm.memory and not launch.slurm.uses_gpu:
         inputs.memory = launch.slurm.memory * 2**20 // here.workers
-    work = Work(prepare_searches(plan, inputs, here, model, clock.deadline), inputs, store)
-    work.run(lambda: _start_workers(work, launch, clock), refit_within=limit * refit)
-    if not work.finished() and work.interrupted:
+    study = StudyState(prepare_searches(plan, inputs, here, model, clock.deadline), inputs, store)
+    study.run(lambda: _start_workers(study, launch, clock), refit_within=limit * refit)
+    if not study.finished() and study.interrupted:
         raise KeyboardInterrupt
-    if not work.finished():
-        causes = failures(work) or [row["why"] for row in summary(work)["skipped"]]
+    if not study.finished():
+        causes = failures(study) or [row["why"] for row in summary(study)["skipped"]]
         raise HetnbError(f"No run finished. {causes[0]} A rerun goes on, perhaps with a longer time_limit.")
     with new_results(folder) as new:
-        return _conclude(Judgement(work, margin, leaked), new, findings, clock, refit)
+        return _conclude(Judgement(study, margin, leaked), new, findings, clock, refit)
