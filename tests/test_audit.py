@@ -128,3 +128,18 @@ def test_a_postcode_explains_the_edges_without_labels(postcode):
 def test_undated_edges_are_named_with_the_flag():
     (found,) = audit(make_graph(RING, FRAUD, provenance={"undated_edges": "made on"}))
     assert "'made on'" in found and "--edge-time 'made on'" in found
+
+
+def test_identical_features_are_reported_only_where_they_are_news():
+    rows = np.random.default_rng(0).normal(size=(400, 2))
+    pairs = np.tile(rows[:200], (2, 1))
+
+    def is_reported(features, **parts):
+        graph = make_graph([], np.arange(400) % 2, features=features, **parts)
+        return any(finding.startswith("Identical features") for finding in audit(graph))
+
+    assert is_reported(pairs) and is_reported(pairs, columns=pd.DataFrame(pairs))
+    assert not is_reported(np.vstack([rows[:390], rows[:10]]))  # a few by chance
+    assert not is_reported(np.eye(3)[np.arange(400) % 3])  # bound to recur
+    assert not is_reported(pairs, kind="words")
+    assert not is_reported(pairs, columns=pd.DataFrame({"town": pd.Categorical(np.arange(400) // 200)}))

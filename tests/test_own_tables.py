@@ -270,7 +270,7 @@ def test_the_audit_is_silent_on_a_clean_graph_and_finds_each_leak():
     assert findings(text=[f"Neither poet nor cook, {n}" for n in range(40)], features=noise) == ""
     assert "text of 40 of 40" in findings(text=[f"{label.title()}s? A {label}, {n}" for n, label in enumerate(labels)])
     assert "Identical texts across splits: 8 of 8" in findings(text=["Same", "same "] * 20)
-    assert "Identical features" in findings(features=np.ones((40, 2)))
+    assert "Identical features" in findings(features=np.tile(noise[:10], (4, 1)))
     assert "Feature 2 is the label" in findings(features=np.column_stack([noise, [3, 7] * 20]))
 
 

@@ -6,20 +6,23 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Matrix', 'MAX_CLASSES', 'as_matrix', 'dense', 'matrix_hash', 'Graph', 'make_graph']
+__all__ = ['Graph', 'make_graph', 'Matrix', 'as_matrix', 'dense', 'matrix_hash']
 
-# %% ../../nbs/core/08_graph.ipynb #5c1fb70a
+# %% ../../nbs/core/08_graph.ipynb #2f47b0d5
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
+from .arcs import clean_arcs, unique_pairs
 from .errors import HetnbError
 from .files import digest
+from .labels import class_labels, quantity_labels
+from .matrix import Matrix, as_matrix, dense, matrix_hash
+from .messages import Messages, messages_of, pyg_edges
 from .relation import Events, Relation, frame_hash
 from .splits import Splits, draw_splits
 from .target import Classes, Quantity, Target, target_for
@@ -29,45 +32,10 @@ if TYPE_CHECKING:
     import pandas as pd
     from torch_geometric.data import Data
 
-# %% ../../nbs/core/08_graph.ipynb #f841b266
-Matrix: TypeAlias = np.ndarray | sp.csr_array
+# %% ../../nbs/core/08_graph.ipynb #247ceda3
+_all_ = ["Matrix", "as_matrix", "dense", "matrix_hash"]
 
-
-def as_matrix(x: Any, nodes: int, source: str = "The features") -> Matrix:
-    "`x` (an array, a sparse matrix or a tensor) as checked float32 features."
-    if hasattr(x, "detach"):
-        x = x.detach().cpu().to_dense().float().numpy()
-    try:
-        with np.errstate(over="ignore"):
-            x = sp.csr_array(x, dtype=np.float32) if sp.issparse(x) else np.asarray(x, dtype=np.float32)
-    except (TypeError, ValueError) as error:
-        raise HetnbError(f"{source} must be numbers: {error}.") from error
-    if x.ndim != 2 or x.shape[0] != nodes or x.shape[1] == 0:
-        raise HetnbError(f"{source} must have one row per node, shape ({nodes}, width), not {x.shape}.")
-    finite = np.isfinite(x.data) if sp.issparse(x) else np.isfinite(x).all(axis=1)
-    if not finite.all():
-        row = x.tocoo().row[finite.argmin()] if sp.issparse(x) else finite.argmin()
-        raise HetnbError(f"{source} hold NaN or infinity in row {row}. Fill in or remove that value.")
-    return x
-
-
-def dense(x: Matrix) -> np.ndarray:
-    "`x` as a dense array."
-    return x if isinstance(x, np.ndarray) else x.toarray()
-
-
-def matrix_hash(x: Matrix) -> str:
-    "Identifies the values of `x`, whether it is stored dense or sparse."
-    step = max(1, 2**22 // x.shape[1])
-    return digest([digest(dense(x[start : start + step])) for start in range(0, x.shape[0], step)])
-
-# %% ../../nbs/core/08_graph.ipynb #6429dc51
-def _unique_pairs(first: np.ndarray, second: np.ndarray, nodes: int) -> np.ndarray:
-    codes = np.sort(first * nodes + second)
-    codes = codes[np.diff(codes, prepend=-1) != 0]
-    return np.column_stack(np.divmod(codes, nodes))
-
-# %% ../../nbs/core/08_graph.ipynb #37143ed1
+# %% ../../nbs/core/08_graph.ipynb #03cf1859
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     "A graph with labelled nodes. `hetnb.load` and `make_graph` build one from raw parts."
@@ -156,7 +124,7 @@ class Graph:
     def edges(self) -> np.ndarray:
         "(edges, 2): each edge once, the smaller node first."
         source, target = self.arcs.T
-        return _unique_pairs(np.minimum(source, target), np.maximum(source, target), self.num_nodes)
+        return unique_pairs(np.minimum(source, target), np.maximum(source, target), self.num_nodes)
 
     @cached_property
     def degrees(self) -> np.ndarray:
@@ -191,32 +159,59 @@ class Graph:
 
     def subgraph(self, nodes: ArrayLike) -> Graph:
         "These nodes, in this order, and the arcs among them. All classes are kept."
-        return _subgraph(self, np.arange(self.num_nodes)[np.asarray(nodes)])
+        nodes = np.arange(self.num_nodes)[np.asarray(nodes)]
+        position = np.full(self.num_nodes, -1)
+        position[nodes] = np.arange(len(nodes))
+        arcs, rows = position[self.arcs], nodes.tolist()
+        source, target = arcs[(arcs >= 0).all(axis=1)].T
+        part = replace(
+            self,
+            arcs=unique_pairs(source, target, len(nodes)),
+            labels=self.labels[nodes],
+            node_ids=tuple(self.node_ids[row] for row in rows),
+            splits=self.splits.take(nodes),
+            text=None if self.text is None else tuple(self.text[row] for row in rows),
+            sentence_ids=None if self.sentence_ids is None else self.sentence_ids[nodes],
+            features=None if self.features is None else self.features[nodes],
+            columns=None if self.columns is None else self.columns.iloc[nodes].reset_index(drop=True),
+            timeline=self.timeline.take(nodes) if self.timeline else None,
+        )
+        return part.with_relations([its.take(position) for its in self.relations]) if self.relations else part
+
+    def _merged(self, relations: Sequence[Relation]) -> list[np.ndarray]:
+        sort_keys = (self.id_hashes, self.timeline.times) if self.timeline else (self.id_hashes,)
+        places = np.argsort(np.lexsort(sort_keys))
+        return [relation.merged(places) for relation in relations]
+
+    def _messages(self, directed: bool) -> list[Messages]:
+        relations = self.relations or (Events("edges", self.arcs if directed else self.edges),)
+        pairs = zip(relations, self._merged(relations), strict=True)
+        return [messages_of(relation, arcs, self.timeline, directed) for relation, arcs in pairs]
 
     def edge_index(self, directed: bool = False) -> np.ndarray:
         "(2, arcs), as PyG takes them: the arcs as given, or both directions of every edge. In time, those heard."
         if self.timeline:
-            pairs = np.hstack([its.edge_index for its in _messages(self, directed)]).T
+            pairs = np.hstack([its.edge_index for its in self._messages(directed)]).T
         else:
             pairs = self.arcs if directed else np.concatenate([self.edges, self.edges[:, ::-1]])
-        return _unique_pairs(pairs[:, 0], pairs[:, 1], self.num_nodes).T.copy()
+        return unique_pairs(pairs[:, 0], pairs[:, 1], self.num_nodes).T.copy()
 
     def merged_arcs(self) -> list[np.ndarray]:
         "The arcs that each relation gives to the merged graph."
-        return _merged(self, self.relations)
+        return self._merged(self.relations)
 
     def typed_edges(self, directed: bool = False) -> dict[str, np.ndarray]:
         "PyG's `edge_index`, `edge_weight`, `edge_type` and `edge_attr`, with a message for every event."
-        return _typed_edges(self, directed)
+        return pyg_edges(self.relations, self._messages(directed))
 
     def with_arcs(self, arcs: ArrayLike) -> Graph:
         "The same nodes, joined by other plain arcs."
-        return replace(self, arcs=_clean_arcs(arcs, self.num_nodes)[0], relations=())
+        return replace(self, arcs=clean_arcs(arcs, self.num_nodes)[0], relations=())
 
     def with_relations(self, relations: Sequence[Relation]) -> Graph:
         "The same nodes, related in these ways and no others."
-        merged = np.vstack([np.empty((0, 2), np.int64), *_merged(self, relations)])
-        return replace(self, arcs=_unique_pairs(merged[:, 0], merged[:, 1], self.num_nodes), relations=tuple(relations))
+        merged = np.vstack([np.empty((0, 2), np.int64), *self._merged(relations)])
+        return replace(self, arcs=unique_pairs(merged[:, 0], merged[:, 1], self.num_nodes), relations=tuple(relations))
 
     def to_pyg(self, x: Any = None, directed: bool = False) -> Data:
         "A PyG `Data` with features `x` (by default the native ones) and masks of shape (nodes, splits)."
@@ -238,130 +233,7 @@ class Graph:
             num_nodes=self.num_nodes,
         )
 
-# %% ../../nbs/core/08_graph.ipynb #4ed44a91
-def _subgraph(graph: Graph, nodes: np.ndarray) -> Graph:
-    position = np.full(graph.num_nodes, -1)
-    position[nodes] = np.arange(len(nodes))
-    arcs, rows = position[graph.arcs], nodes.tolist()
-    source, target = arcs[(arcs >= 0).all(axis=1)].T
-    part = replace(
-        graph,
-        arcs=_unique_pairs(source, target, len(nodes)),
-        labels=graph.labels[nodes],
-        node_ids=tuple(graph.node_ids[row] for row in rows),
-        splits=graph.splits.take(nodes),
-        text=None if graph.text is None else tuple(graph.text[row] for row in rows),
-        sentence_ids=None if graph.sentence_ids is None else graph.sentence_ids[nodes],
-        features=None if graph.features is None else graph.features[nodes],
-        columns=None if graph.columns is None else graph.columns.iloc[nodes].reset_index(drop=True),
-        timeline=graph.timeline.take(nodes) if graph.timeline else None,
-    )
-    return part.with_relations([its.take(position) for its in graph.relations]) if graph.relations else part
-
-# %% ../../nbs/core/08_graph.ipynb #c7d0c7d3
-class _Messages(NamedTuple):
-    edge_index: np.ndarray  # (2, messages)
-    events: np.ndarray  # for each message, its row among the relation's merged arcs
-
-
-def _merged(graph: Graph, relations: Sequence[Relation]) -> list[np.ndarray]:
-    by_time = (graph.timeline.times,) if graph.timeline else ()
-    order = np.argsort(np.lexsort((graph.id_hashes, *by_time)))
-    return [relation.merged(order) for relation in relations]
-
-
-def _messages(graph: Graph, directed: bool) -> list[_Messages]:
-    found, relations = [], graph.relations or (Events("edges", graph.arcs if directed else graph.edges),)
-    for relation, arcs in zip(relations, _merged(graph, relations), strict=True):
-        events = np.arange(len(arcs))
-        if not directed and isinstance(relation, Events):
-            arcs, events = np.vstack([arcs, arcs[:, ::-1]]), np.tile(events, 2)
-        if graph.timeline:
-            when = None if relation.times is None else relation.times[events]
-            heard = graph.timeline.hears(arcs[:, 1], arcs[:, 0], when)
-            arcs, events = arcs[heard], events[heard]
-        found.append(_Messages(arcs.T, events))
-    return found
-
-
-def _edge_attributes(relation: Relation) -> np.ndarray | None:
-    "Numbers as they are and categories one-hot, with 0 for a gap. Dates are left out."
-    import pandas as pd
-
-    if not isinstance(relation, Events) or relation.columns is None:
-        return None
-    undated = relation.columns.select_dtypes(exclude=["datetime", "datetimetz"])
-    return pd.get_dummies(undated).to_numpy(np.float32, na_value=0) if undated.shape[1] else None
-
-
-def _typed_edges(graph: Graph, directed: bool) -> dict[str, np.ndarray]:
-    messages, attributes = _messages(graph, directed), list(map(_edge_attributes, graph.relations))
-    kinds = np.repeat(np.arange(len(messages)), [len(its.events) for its in messages])
-    width = max((its.shape[1] for its in attributes if its is not None), default=0)
-    weights, columns = np.ones(len(kinds), np.float32), np.zeros((len(kinds), width), np.float32)
-    for kind, (relation, values) in enumerate(zip(graph.relations, attributes, strict=True)):
-        if isinstance(relation, Events):
-            weights[kinds == kind] = relation.weights[messages[kind].events]
-        if values is not None:
-            columns[kinds == kind, : values.shape[1]] = values[messages[kind].events]
-    edge_index = np.hstack([its.edge_index for its in messages])
-    return {"edge_index": edge_index, "edge_weight": weights, "edge_type": kinds, "edge_attr": columns}
-
-# %% ../../nbs/core/08_graph.ipynb #c8ebce2d
-MAX_CLASSES = 10_000
-
-
-def _clean_arcs(arcs: ArrayLike, nodes: int) -> tuple[np.ndarray, dict[str, int]]:
-    pairs = np.asarray(arcs)
-    pairs = pairs.reshape(0, 2) if pairs.size == 0 else pairs
-    if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iuf":
-        raise HetnbError(f"Edges must be node numbers of shape (edges, 2), not {pairs.dtype} {pairs.shape}.")
-    valid = (pairs >= 0) & (pairs < nodes) & (pairs == pairs.round())
-    if not valid.all():
-        row = valid.all(axis=1).argmin()
-        raise HetnbError(f"The edge in row {row} is {pairs[row].tolist()}, but nodes run from 0 to {nodes - 1}.")
-    source, target = pairs.astype(np.int64, copy=False).T
-    proper = source != target
-    unique = _unique_pairs(source[proper], target[proper], nodes)
-    return unique, {"loops": int((~proper).sum()), "repeats": int(proper.sum()) - len(unique)}
-
-
-def _number_labels(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    if values.dtype.kind in "biuf":
-        values = values.astype(np.float64)
-        known = (values >= 0) | (set(np.unique(values[~np.isnan(values)])) == {-1, 1}) & ~np.isnan(values)
-        fractional = known & ((values != values.round()) | np.isinf(values))
-        if fractional.any():
-            row = fractional.argmax()
-            raise HetnbError(f"The label in row {row} is {values[row]}. Labels must be whole numbers or words.")
-        names, codes = np.unique(values[known].astype(np.int64), return_inverse=True)
-    else:
-        values = np.array(["" if value is None or value != value else str(value) for value in values.tolist()])
-        known = values != ""
-        names, codes = np.unique(values[known], return_inverse=True)
-    labels = np.full(len(values), -1, dtype=np.int64)
-    labels[known] = codes
-    return labels, [str(name) for name in names]
-
-
-def _class_labels(values: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, Sequence[str]]:
-    if names is None:
-        values, names = _number_labels(values)
-    if len(names) > MAX_CLASSES:
-        raise HetnbError(f"{len(names):,} classes are over the limit of {MAX_CLASSES:,}. Are those labels ids?")
-    return np.maximum(values.astype(np.int64), -1), names
-
-
-def _quantities(values: np.ndarray) -> np.ndarray:
-    try:
-        values = values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise HetnbError(f"For regression the labels must be numbers: {error}.") from error
-    if np.isinf(values).any():
-        raise HetnbError(f"The label in row {np.isinf(values).argmax()} is infinite. Leave it blank, or correct it.")
-    return values
-
-# %% ../../nbs/core/08_graph.ipynb #db553ba8
+# %% ../../nbs/core/08_graph.ipynb #9a3d4a3a
 def make_graph(
     arcs: ArrayLike,  # (arcs, 2) node numbers
     labels: ArrayLike,  # one per node: whole numbers or words; with `class_names`, positions in it or -1
@@ -384,9 +256,12 @@ def make_graph(
     values = np.asarray(labels)
     if values.ndim != 1 or len(values) == 0:
         raise HetnbError(f"There must be one label per node, and at least one node, not shape {values.shape}.")
-    values, class_names = (_quantities(values), ()) if task == Quantity.task else _class_labels(values, class_names)
+    if task == Quantity.task:
+        values, class_names = quantity_labels(values), ()
+    else:
+        values, class_names = class_labels(values, class_names)
     nodes, strata = len(values), target_for(task).strata(values)
-    arcs, dropped = _clean_arcs(arcs, nodes)
+    arcs, dropped = clean_arcs(arcs, nodes)
     if isinstance(splits, str):
         splits = draw_splits(strata, splits)
     elif splits.train.shape[1] == nodes:

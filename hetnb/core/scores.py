@@ -83,26 +83,61 @@ class Score(NamedTuple):
         "Times this, more is better."
         return -1 if self.is_error else 1
 
-    def shown(self, value: float, signed: bool = False) -> str:
-        "A score or a difference, for a reader: a share in points, or an error to four digits."
-        plus = "+" if signed and value > 0 else ""
+    def shown(self, value: float, signed: bool = False, digits: int = 1) -> str:
+        "A score or a difference, for a reader: a share in points with `digits` decimals, or an error to four digits."
+        sign = "+" if signed else ""
         if not self.is_error:
-            return f"{plus}{100 * value:.1f}"
-        return plus + (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}")
+            return f"{100 * value:{sign}z.{digits}f}"
+        return f"{value:{sign}z,.0f}" if abs(value) >= 1000 else f"{value:{sign}z.4g}"
 
 
 SCORES = {
-    "macro_f1": Score("macro-F1", _macro_f1, "each class's F1, averaged so that rare classes count as much as any"),
-    "accuracy": Score("accuracy", _accuracy, "the share of nodes that get the right class"),
-    "balanced_accuracy": Score("balanced accuracy", _balanced_accuracy, "each class's recall, averaged"),
-    "roc_auc": Score("ROC AUC", _roc_auc, "how often a positive node is ranked above a negative one", True),
-    "average_precision": Score(
-        "average precision", _average_precision, "the precision for the rarer class, averaged over thresholds", True
+    "macro_f1": Score(
+        "macro-F1",
+        _macro_f1,
+        "how well each class is found without false alarms, averaged so that rare classes count as much as common ones",
     ),
-    "r2": Score("R²", _r2, "the share of the variance that is explained", task="regression", bounds=(-math.inf, 1)),
-    "mae": Score("MAE", _mae, "the mean size of the error", task="regression", bounds=(0, math.inf), is_error=True),
+    "accuracy": Score("accuracy", _accuracy, "the percentage of nodes that get the right class"),
+    "balanced_accuracy": Score(
+        "balanced accuracy",
+        _balanced_accuracy,
+        "the percentage of each class's nodes that are found, averaged over the classes",
+    ),
+    "roc_auc": Score(
+        "ROC AUC",
+        _roc_auc,
+        "how often, in percent, a node of one class is rightly ranked above a node of the other",
+        two_classes=True,
+    ),
+    "average_precision": Score(
+        "average precision",
+        _average_precision,
+        "the percentage of right guesses in a list of the nodes likeliest to be of the rarer class, averaged over the "
+        "list's lengths",
+        two_classes=True,
+    ),
+    "r2": Score(
+        "R²",
+        _r2,
+        "the percentage of the label's variation that the predictions explain",
+        task="regression",
+        bounds=(-math.inf, 1),
+    ),
+    "mae": Score(
+        "MAE",
+        _mae,
+        "the average size of an error, in the label's own unit",
+        task="regression",
+        bounds=(0, math.inf),
+        is_error=True,
+    ),
     "rmse": Score(
-        "RMSE", _rmse, "the root of the mean squared error", task="regression", bounds=(0, math.inf), is_error=True
+        "RMSE",
+        _rmse,
+        "the typical size of an error, in the label's own unit, with large errors counting more",
+        task="regression",
+        bounds=(0, math.inf),
+        is_error=True,
     ),
 }
 
@@ -118,8 +153,8 @@ def score(truth: np.ndarray, logits: np.ndarray) -> dict[str, float]:
     if logits.shape[1] == 2 and counts[0].all():
         margins, level = np.unique(logits[:, 1] - logits[:, 0], return_inverse=True)
         ranked = [np.bincount(level[truth == label], minlength=len(margins)) for label in (0, 1)]
-    return {
-        name: float(each.function(*given)) if (given := ranked if each.two_classes else counts) else math.nan
-        for name, each in SCORES.items()
-        if each.task == "classification"
-    }
+    found = {}
+    for name in scores_for("classification"):
+        tallies = ranked if SCORES[name].two_classes else counts
+        found[name] = float(SCORES[name].function(*tallies)) if tallies else math.nan
+    return found

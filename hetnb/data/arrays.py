@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import HetnbError, unknown_name, warn
-from ..core.graph import MAX_CLASSES
+from ..core.labels import MAX_CLASSES
 from ..core.splits import Splits
 from ..core.target import Classes, Quantity
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['audit', 'column_table', 'published_comparison']
+__all__ = ['COMMON_COPIES', 'FEW_GROUPS', 'audit', 'column_table', 'published_comparison']
 
 # %% ../../nbs/data/33_audit.ipynb #4f9748c8
 import shlex
@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import regex
 
-from ..core.errors import first_few
+from ..core.errors import counted, first_few
 from ..core.files import resource
-from ..core.graph import Graph, dense
+from ..core.graph import Graph, Matrix, dense
 from ..core.relation import Events, Keys, Relation
 from ..core.summary import summarise
 from ..core.target import Quantity, Target
-from .explained import explanations
+from .explained import Agreement, explanations
 from .leaks import RARE, leaks
 
 if TYPE_CHECKING:
@@ -37,11 +37,6 @@ def _thin_labels(target: Target, graph: Graph) -> Iterator[str]:
         yield "Fewer than two classes have nodes, so there is nothing to classify."
     if rare := [f"{name!r} ({size})" for name, size in sizes.items() if size < RARE]:
         yield f"Rare classes, of fewer than {RARE} nodes, make macro-F1 noisy: {first_few(rare)}."
-    unseen: set[int] = set()
-    for train, test in zip(graph.splits.train, graph.splits.test, strict=True):
-        unseen.update(np.setdiff1d(graph.labels[test], graph.labels[train]))
-    if names := [repr(graph.class_names[label]) for label in sorted(unseen)]:
-        yield f"Some splits test a class that they never train on: {first_few(names)}."
 
 
 @_thin_labels.register
@@ -58,7 +53,7 @@ def _thin_values(target: Quantity, graph: Graph) -> Iterator[str]:
         )
 
 
-def _thin_parts(graph: Graph) -> Iterator[str]:
+def _shortages(graph: Graph) -> Iterator[str]:
     yield from _thin_labels(graph.target, graph)
     if isolated := np.count_nonzero(graph.degrees == 0):
         yield f"Isolated nodes get no messages: {isolated:,} of {graph.num_nodes:,}."
@@ -66,23 +61,45 @@ def _thin_parts(graph: Graph) -> Iterator[str]:
         yield f"Nodes with empty text: {empty:,} of {graph.num_nodes:,}."
 
 # %% ../../nbs/data/33_audit.ipynb #5a2abb13
-def _rows(graph: Graph) -> Iterator[np.ndarray]:
-    x = graph.features
-    if x is not None:
-        step = max(1, 2**22 // x.shape[1])
-        yield from (dense(x[start : start + step]) for start in range(0, graph.num_nodes, step))
+COMMON_COPIES = 0.1  # of the test nodes
+FEW_GROUPS = 0.1  # distinct rows for each node
 
 
-def _copies(graph: Graph, keys: Iterable[Hashable], what: str) -> Iterator[str]:
-    first: dict[Hashable, int] = {}
-    groups = np.array([first.setdefault(key, len(first)) if key else -1 for key in keys])
+def _groups(keys: Iterable[Hashable]) -> np.ndarray:
+    "A number for each key, which equal keys share, and -1 for an empty one."
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) if key else -1 for key in keys])
+
+
+def _feature_groups(graph: Graph, x: Matrix) -> np.ndarray:
+    step = max(1, 2**22 // x.shape[1])
+    blocks = (dense(x[start : start + step]) for start in range(0, graph.num_nodes, step))
+    groups = _groups(hash(row.tobytes()) for block in blocks for row in block)
+    if graph.columns is None:
+        return groups
+    from pandas.util import hash_pandas_object
+
+    return _groups(zip(groups.tolist(), hash_pandas_object(graph.columns, index=False).tolist(), strict=True))
+
+
+def _copies(graph: Graph, groups: np.ndarray, what: str, least: float = 0) -> Iterator[str]:
+    "A finding if some test nodes, and at least this share of them, are in the group of a training node."
     train, _, test = graph.splits.nodes(0)
-    if len(groups) and (copies := test[np.isin(groups[test], groups[train]) & (groups[test] >= 0)]).size:
+    copies = test[np.isin(groups[test], groups[train]) & (groups[test] >= 0)]
+    if len(copies) and len(copies) >= least * len(test):
         twin = train[groups[train] == groups[copies[0]]][0]
         yield (
             f"Identical {what} across splits: {len(copies):,} of {len(test):,} test nodes in split 0 copy a training "
             f"node, as {graph.node_ids[copies[0]]!r} does {graph.node_ids[twin]!r}."
         )
+
+
+def _copied_features(graph: Graph) -> Iterator[str]:
+    if graph.features is None:
+        return
+    groups = _feature_groups(graph, graph.features)
+    if groups.max() + 1 > FEW_GROUPS * graph.num_nodes:
+        yield from _copies(graph, groups, "features", COMMON_COPIES)
 
 
 def _words(text: str) -> str:
@@ -104,13 +121,14 @@ def _labels_in_text(graph: Graph, texts: tuple[str, ...]) -> Iterator[str]:
         yield f"The label appears in the text of {own:,} of {len(nodes):,} nodes, which may give the class away."
 
 # %% ../../nbs/data/33_audit.ipynb #7fb83169
-def _misleading_edges(graph: Graph) -> Iterator[str]:
-    if explained := explanations(graph):
+def _misleading_edges(graph: Graph, explained: dict[str, Agreement]) -> Iterator[str]:
+    if explained:
         (name, found), *others = explained.items()
+        also = f" The same holds for {first_few([repr(other) for other, _ in others])}." if others else ""
         yield (
             f"Column {name!r} explains the edges: {found.share:.0%} of them join nodes that have the same value, "
-            f"against {found.chance:.1%} by chance. The graph may add nothing to that column."
-        ) + f" The same holds for {first_few([repr(name) for name, _ in others])}." * bool(others)
+            f"against {found.chance:.1%} by chance. The graph may add nothing to that column.{also}"
+        )
     if date := graph.provenance.get("undated_edges"):
         yield (
             f"The edges have dates in {date!r} that the split in time does not use, so edges made after the outcome "
@@ -118,13 +136,25 @@ def _misleading_edges(graph: Graph) -> Iterator[str]:
         )
 
 # %% ../../nbs/data/33_audit.ipynb #16733413
-def audit(graph: Graph, leaked: list[str] | None = None) -> list[str]:
-    "One sentence for each finding, with the graph's `leaks` last; none for a clean graph."
-    findings = [*_thin_parts(graph), *_misleading_edges(graph)]
-    if graph.text is not None and graph.kind != "words":
-        findings += _copies(graph, (" ".join(text.casefold().split()) for text in graph.text), "texts")
-        findings += _labels_in_text(graph, graph.text)
-    findings += _copies(graph, (hash(row.tobytes()) for block in _rows(graph) for row in block), "features")
+def audit(graph: Graph, leaked: list[str] | None = None, explained: dict[str, Agreement] | None = None) -> list[str]:
+    """Look for what could make scores on a graph misleading.
+
+    Args:
+        graph: From `hetnb.load`.
+        leaked, explained: Its `leaks` and its `explanations`, if they have already been computed.
+
+    Returns:
+        A sentence or two for each finding, with possible leaks of the label last. A clean graph has none.
+
+    Example:
+        >>> print(*audit(hetnb.load("customers/")), sep="\\n")
+    """
+    findings = [*_shortages(graph), *_misleading_edges(graph, explanations(graph) if explained is None else explained)]
+    if graph.kind != "words":
+        if graph.text is not None:
+            findings += _copies(graph, _groups(" ".join(text.casefold().split()) for text in graph.text), "texts")
+            findings += _labels_in_text(graph, graph.text)
+        findings += _copied_features(graph)
     return findings + (leaks(graph) if leaked is None else leaked)
 
 # %% ../../nbs/data/33_audit.ipynb #607e60cb
@@ -144,10 +174,15 @@ def _edge_rows(events: Events) -> dict[str, list[str]]:
 def _relation_row(relation: Relation) -> list[str]:
     if isinstance(relation, Keys):
         sizes = np.bincount(relation.pairs[:, 1])
-        note = f"{np.count_nonzero(sizes > 1):,} values are shared, the commonest by {sizes.max(initial=0):,} nodes"
+        shared = counted(np.count_nonzero(sizes > 1), "value is", "values are")
+        note = f"{shared} shared, the commonest by {counted(sizes.max(initial=0), 'node')}"
         return ["relations", relation.name, "relation", "shared key", note]
-    note = f"{len(relation.arcs):,} arcs" + f", weighed by {relation.weight!r}" * bool(relation.weight)
-    return ["relations", relation.name, "relation", "edges", note + ", dated" * (relation.times is not None)]
+    note = counted(len(relation.arcs), "arc")
+    if relation.weight:
+        note += f", weighed by {relation.weight!r}"
+    if relation.times is not None:
+        note += ", dated"
+    return ["relations", relation.name, "relation", "edges", note]
 
 # %% ../../nbs/data/33_audit.ipynb #9aa0ccb6
 def column_table(graph: Graph) -> pd.DataFrame:

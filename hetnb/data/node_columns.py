@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import HetnbError, warn
-from ..core.graph import MAX_CLASSES
+from ..core.labels import MAX_CLASSES
 from ..core.splits import Splits
 from .column_types import amounts
 from .levels import VAGUE, as_levels, fold, plain, word_gaps

@@ -19,7 +19,7 @@ from ..core.files import cache_dir, digest
 from ..core.graph import Graph, Matrix, as_matrix
 from .columns import native_columns
 from .controls import add_noise, apply_balance, apply_pca, fit_balance, fit_pca, spread_of
-from .names import Features, feature_label, split_options, split_parts
+from .names import Features, encoder_options, feature_label, split_parts
 from .registry import Encoder, find_encoder, frozen_encoder
 from .static import apply_corpus, apply_tfidf
 from .table import table_features
@@ -38,7 +38,7 @@ def parts_of(features: Any) -> list[Features]:
 
 def chain_of(graph: Graph, part: Features, joined: bool = False, split: int | None = None) -> list[Encoder]:
     "The steps of one part, not yet fitted. `split` is the one that `@tune` learns from."
-    name, options = (part, {}) if callable(part) else split_options(part)
+    name, options = (part, {}) if callable(part) else encoder_options(part)
     width, level, seed = options.pop("pca", 0), options.pop("noise", 0), options.pop("seed", 0)
     epochs = options.pop("tune", 0)
     chain = [find_encoder(graph, name, **options)]

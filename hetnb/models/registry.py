@@ -17,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
 from ..core.errors import HetnbError, unknown_name
+from ..core.options import split_options
 from ..core.plugins import is_plugin, load_plugin
 from hetnb.models.networks import (  # noqa: F401
     adaptive,
@@ -60,7 +61,9 @@ def _value(spec: ModelSpec, name: str, value: Any) -> Any:
         if not isinstance(value, str):
             return value
         number = re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", value, re.IGNORECASE)
-        return (int if value.lstrip("+-").isdigit() else float)(value) if number else _WORDS.get(value.lower(), value)
+        if not number:
+            return _WORDS.get(value.lower(), value)
+        return int(value) if value.lstrip("+-").isdigit() else float(value)
     try:
         return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:
@@ -70,12 +73,14 @@ def _value(spec: ModelSpec, name: str, value: Any) -> Any:
         raise HetnbError(f"{spec.name}'s {name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
 
 
-def _split_options(text: str) -> tuple[str, dict[str, list[str]]]:
-    name, given = text.strip(), {}
-    while match := re.fullmatch(r"(.*?)\s*@\s*(\w+)\s*(?:=([^@/\\]*))?", name):
-        if match[2] in given or not (match[3] or "").strip():
-            raise HetnbError(f"In the model {text!r}, give {match[2]} once, with a value: @{match[2]}=VALUE.")
-        name, given[match[2]] = match[1], [value.strip() for value in match[3].split("|")]
+def _name_and_values(text: str) -> tuple[str, dict[str, list[str]]]:
+    "The model's name, and the values that are given for each option."
+    name, options = split_options(text)
+    given: dict[str, list[str]] = {}
+    for key, values in reversed(options):  # searches and saved models list them in this order
+        if key in given or not values:
+            raise HetnbError(f"In the model {text!r}, give {key} once, with a value: @{key}=VALUE.")
+        given[key] = [value.strip() for value in values.split("|")]
     return name, given
 
 # %% ../../nbs/models/05_registry.ipynb #42c04fb4
@@ -83,7 +88,7 @@ def find_model(model: Any) -> ModelSpec:
     "The declaration of a name, a reference to a class or the class itself."
     if isinstance(model, ModelSpec):
         return model
-    name, given = _split_options(model) if isinstance(model, str) else (None, {})
+    name, given = _name_and_values(model) if isinstance(model, str) else (None, {})
     if name is None or is_plugin(name):
         spec = own_spec(model if name is None else load_plugin(name))
         for key, values in spec.space.items():

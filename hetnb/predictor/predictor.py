@@ -22,7 +22,7 @@ from ..core.target import target_for
 from ..data.drift import drift, profile
 from ..data.later import conform, load_like, schema_of
 from ..data.schema import Schema
-from .folds import Measured, assess, held_out, readable, voters
+from .folds import HeldOut, Measured, assess, held_out, readable, voters
 from .member import Member
 from .memory import Memory, remember
 from .outcome import Outcome, outcome_of
@@ -60,7 +60,8 @@ class Predictor:
     def __repr__(self) -> str:
         about = self.about
         tested = "" if about["test_score"] is None else f", test {about['metric']} {about['test_score']:.3f}"
-        return f"Predictor({about['model']} with {about['features']}{tested}{' before the refit' * about['refit']})"
+        when = " before the refit" if about["refit"] else ""
+        return f"Predictor({about['model']} with {about['features']}{tested}{when})"
 
     @property
     def _outcome(self) -> Outcome:
@@ -71,7 +72,7 @@ class Predictor:
         serving = Serving(self.members, self.state, self.memory, graph, device)
         is_new = serving.is_new & self.memory.is_whole
         if changes := drift(self.state["profile"], graph, serving.counts["neighbours"], is_new):
-            more = f"; and {len(changes) - 5} more" * (len(changes) > 5)
+            more = f"; and {len(changes) - 5} more" if len(changes) > 5 else ""
             warn(f"{graph.name} has drifted from the training graph: {'; '.join(changes[:5])}{more}.")
         return serving
 
@@ -151,8 +152,8 @@ class Predictor:
         given, several = serving.given, isinstance(ids, Iterable) and not isinstance(ids, str)
         names = given.node_ids if ids is None else list(dict.fromkeys(map(str, ids if several else [ids])))
         place = {name: node for node, name in enumerate(given.node_ids)}
-        for name in (name for name in names if name not in place):
-            raise HetnbError(f"{given.name} has no node {name!r}. Its ids are such as {given.node_ids[0]!r}.")
+        if unknown := [name for name in names if name not in place]:
+            raise HetnbError(f"{given.name} has no node {unknown[0]!r}. Its ids are such as {given.node_ids[0]!r}.")
         nodes = np.array([place[name] for name in names], dtype=int)
         toward, explained = self._outcome.toward(serving.scored.take(nodes), column)
         table = reason_table(serving.graph, serving.known, nodes, serving.effects(nodes, toward))
@@ -165,10 +166,14 @@ class Predictor:
 
 # %% ../../nbs/predictor/02_predictor.ipynb #a6c9ca23
 def make_predictor(
-    members: Sequence[Member], graph: Graph, measured: Sequence[Measured], refit: bool = False
+    members: Sequence[Member],
+    graph: Graph,
+    measured: Sequence[Measured],
+    refit: bool = False,
+    held: HeldOut | None = None,  # `held_out(graph, measured)`, if it is at hand
 ) -> Predictor:
     "From the members of each fold in turn, and what was `measured` on each. With `refit`, it remembers all labels."
-    splits, held = [each.split for each in measured], held_out(graph, measured)
+    splits, held = [each.split for each in measured], held or held_out(graph, measured)
     encoders = list({id(member.encoder): member.encoder for member in members}.values())
     about = {
         "model": " + ".join(dict.fromkeys(member.spec.label for member in members)),
