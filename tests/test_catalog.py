@@ -20,7 +20,7 @@ import scipy.sparse as sp
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.files import cache_dir
 from hetnb.data.audit import audit, published_comparison
-from hetnb.data.catalog import CATALOG, TRIHOM_GRAPHS, Entry, list_datasets, raw_files
+from hetnb.data.catalog import CATALOG, TRIHOM_GRAPHS, CatalogEntry, list_datasets, raw_files
 from hetnb.data.load import load
 from hetnb.data.parser import find_parser
 from hetnb.io import download
@@ -82,7 +82,7 @@ def zipped(files):
 
 def served_from(monkeypatch, name, url):
     source = CATALOG[name].source
-    monkeypatch.setitem(CATALOG, name, Entry(replace(source, files=dict.fromkeys(source.files, url)), 3, 2, 2))
+    monkeypatch.setitem(CATALOG, name, CatalogEntry(replace(source, files=dict.fromkeys(source.files, url)), 3, 2, 2))
 
 
 def test_a_download_retries_shows_progress_and_happens_once(server, tmp_path, capsys):

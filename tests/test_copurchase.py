@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hetnb.core.errors import HetnbError, HetnbWarning
-from hetnb.data.copurchase import largest_core, read_products
+from hetnb.data.copurchase import largest_core
 from hetnb.data.load import load
 
 
@@ -67,7 +67,7 @@ def test_mistakes(tmp_path, content, core, message):
 
 def test_a_repeated_record_counts_once(tmp_path):
     (tmp_path / "meta.txt").write_text(SNAP + record("01", ASINS, 1))
-    with pytest.warns(HetnbWarning, match="repeat an ASIN"):
+    with pytest.warns(HetnbWarning, match="1 record repeats an ASIN"):
         assert load(tmp_path / "meta.txt", core=4).labels.tolist() == [0, 1, 2, 3, 4]
 
 
@@ -79,9 +79,8 @@ def test_the_core_agrees_with_networkx(arcs, k):
 
 
 def test_the_real_excerpt(real_data):
-    products = list(read_products(real_data / "amazon/amazon-meta-head.txt"))
-    assert (len(products), sum(not product.title for product in products)) == (462, 4)
-    assert (products[1].title, products[2].rating) == ("Patterns of Preaching: A Sermon Sampler", 4.5)
+    graph = load(real_data / "amazon/amazon-meta-head.txt", core=1)
+    assert graph.provenance["records"] == 462 and all(graph.text)
 
 
 def test_the_real_dvds_and_videos(real_data, tmp_path):

@@ -210,7 +210,7 @@ def test_ids_come_out_as_they_went_in():
 def test_excels_escapes_and_formulas_without_a_value(tmp_path):
     table = pd.DataFrame({"id": [0, 1], "text": ["one_x000D_\ntwo", "x"], "label": ["a", "b"], "x": ["=1+1", 3]})
     table.to_excel(tmp_path / "nodes.xlsx", index=False)
-    with pytest.warns(HetnbWarning, match="D2, have no stored value"):
+    with pytest.warns(HetnbWarning, match="1 formula has no stored value, as in D2"):
         graph = load(nodes=tmp_path / "nodes.xlsx", edges=pd.DataFrame({"u": [0], "v": [1]}))
     assert graph.text[0] == "one\ntwo"
 

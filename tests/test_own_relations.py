@@ -351,3 +351,9 @@ def test_real_relations(real_data):
     weights = bitcoin.relations[0].weights
     assert (len(weights), weights.min(), weights.max()) == (35_592, -10, 10)
     assert len(hetnb.encode(bitcoin, "none")) == 5_881
+
+
+def test_one_placeholder_is_counted_in_the_singular():
+    films = pd.DataFrame({"director": ["Ozu", "Ozu", "Varda", "Varda", "unknown"], "label": list("ababa")})
+    with pytest.warns(HetnbWarning, match="1 key of the link 'director' is 'unknown'"):
+        hetnb.load(films, link="director")

@@ -13,7 +13,7 @@ from hetnb.core.summary import summarise
 from hetnb.data.audit import audit
 from hetnb.data.load import load
 from hetnb.io import cells
-from hetnb.io.tabular import as_numbers, read_table
+from hetnb.io.tabular import as_numbers, read_cells
 
 NODES = """id,title,label,score,split
 007,"Cæsar, the general",history,0.5,train
@@ -151,7 +151,12 @@ def test_what_is_dropped_is_counted(read):
         graph = read(NODES + "13,Untitled,,4,\n", EDGES.replace("12,13", "12.0,13") + "7,7\n007,7\n7,zed\n7,\n")
     assert_clean(graph)
     messages = " ".join(str(warning.message) for warning in caught)
-    for part in ("1 loop and 1 repeat", "2 of 8 links to unknown ids, such as 'zed' in row 8", "repeat a node", ".0"):
+    for part in (
+        "1 loop and 1 repeat",
+        "2 of 8 links to unknown ids, such as 'zed' in row 8",
+        "1 row that repeats a node",
+        ".0",
+    ):
         assert part in messages
 
 
@@ -251,13 +256,11 @@ def test_numbers_survive_any_grouping(values, marks):
     assert as_numbers(pd.Series(written), "").tolist() == [float(f"{value:.2f}") for value in values]
 
 
-def test_read_table_converts_numbers_and_respells_known_names(tmp_path):
+def test_cells_under_a_title_keep_their_text_and_their_row_numbers(tmp_path):
     (tmp_path / "scores.csv").write_text("Scores\nModel;Macro F1;hash;note\ngcn;0,5;0012;\nmlp;;1e10;x\n")
-    table = read_table(tmp_path / "scores.csv", known=["model", "macro_f1"], text=["hash"])
-    assert table.fillna(-1).to_dict("index") == {
-        3: {"model": "gcn", "macro_f1": 0.5, "hash": "0012", "note": ""},
-        4: {"model": "mlp", "macro_f1": -1, "hash": "1e10", "note": "x"},
-    }
+    table = read_cells(tmp_path / "scores.csv", known=["model", "macro_f1"])
+    assert table["hash"].to_dict() == {3: "0012", 4: "1e10"}
+    assert as_numbers(table["Macro F1"], "").fillna(-1).tolist() == [0.5, -1]
 
 
 def test_the_audit_is_silent_on_a_clean_graph_and_finds_each_leak():

@@ -22,7 +22,8 @@ def choose_threshold(truth: np.ndarray, logits: np.ndarray, metric: str) -> floa
     cuts = np.r_[0, (margins[1:].astype(float) + margins[:-1]) / 2]
     counts = np.column_stack([np.bincount(level[truth == label], minlength=len(margins)) for label in (0, 1)])
     below = np.vstack([[0, 0], counts.cumsum(axis=0)])[np.searchsorted(margins, cuts, "right")]  # (cuts, classes)
-    above = (sizes := counts.sum(axis=0)) - below
+    sizes = counts.sum(axis=0)
+    above = sizes - below
     guesses, hits = np.column_stack([below.sum(1), above.sum(1)]), np.column_stack([below[:, 0], above[:, 1]])
     scores = SCORES["macro_f1" if SCORES[metric].two_classes else metric].function(sizes, guesses, hits)
     return float(min(cuts[scores == scores.max()], key=abs))
@@ -48,8 +49,10 @@ def shifted(logits: np.ndarray, cut: Cut) -> np.ndarray:
         return logits - np.array(cut)
     return logits if cut == 0 else np.column_stack([np.full(len(logits), cut), logits[:, 1] - logits[:, 0]])
 
-# %% ../../nbs/core/04_calibration.ipynb #30966fc5
+# %% ../../nbs/core/04_calibration.ipynb #c420886a
 class Calibration(NamedTuple):
+    "Call it on logits to get probabilities."
+
     scale: float = 1.0
     offset: float = 0.0
 
@@ -93,7 +96,8 @@ def _rules(logits: np.ndarray, calibration: Calibration, shares: np.ndarray) -> 
 def steady_cut(truth: np.ndarray, logits: np.ndarray, metric: str, best: Cut) -> Cut:
     "The rule with the best expected score, or else `best`, the one with the best score."
     (nodes, classes), function = logits.shape, SCORES["macro_f1" if SCORES[metric].two_classes else metric].function
-    chances = (calibration := calibrate(truth, logits))(logits)
+    calibration = calibrate(truth, logits)
+    chances = calibration(logits)
 
     def expected(cut: Cut) -> float:
         guess = shifted(logits, cut).argmax(axis=1)

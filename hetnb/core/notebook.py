@@ -22,7 +22,8 @@ from .errors import unknown_name, warn
 # %% ../../nbs/core/12_notebook.ipynb #56cf712c
 def _papermill_arguments() -> list[str] | None:
     "The arguments of the papermill command that started this kernel, if one did."
-    words = launcher.cmdline() if (launcher := psutil.Process().parent()) else []
+    launcher = psutil.Process().parent()
+    words = launcher.cmdline() if launcher else []
     return next((words[at + 1 :] for at, word in enumerate(words[:3]) if Path(word).stem == "papermill"), None)
 
 
@@ -57,7 +58,8 @@ def check_parameters(
     for name in sorted(namespace.keys() - {*declared, *also, "before", "declared"}):
         if not name.startswith("_"):  # IPython's own
             raise unknown_name("parameter", name, known)
-    typed = typed_parameters(arguments) if (arguments := _papermill_arguments()) else {}
+    arguments = _papermill_arguments()
+    typed = typed_parameters(arguments) if arguments else {}
     values = {name: namespace[name] for name in known if name in namespace}
     return {name: _as_typed(value, typed.get(name, value)) for name, value in values.items()}
 

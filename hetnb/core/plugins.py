@@ -91,7 +91,9 @@ def _source(module: ModuleType) -> str:
 def _sources(module: ModuleType, seen: set[ModuleType]) -> list[str]:
     seen.add(module)
     found = [_source(module)]
-    for value in list(vars(module).values()) if _is_users(module) else ():
+    if not _is_users(module):
+        return found
+    for value in list(vars(module).values()):
         other = inspect.getmodule(value) if inspect.ismodule(value) or callable(value) else None
         if other and other not in seen and other.__name__ != "__main__" and _is_users(other):
             found += _sources(other, seen)

@@ -38,6 +38,8 @@ def frame_hash(frame: pd.DataFrame) -> str:
 # %% ../../nbs/core/07_relation.ipynb #7b1f0672
 @dataclass(frozen=True, eq=False)
 class Events:
+    "Edges of one kind, each with its own columns and time."
+
     name: str  # the kind of edge, or "edges"
     arcs: np.ndarray  # (events, 2) int64: source, target. Repeats are kept, and there are no loops
     columns: pd.DataFrame | None = None  # typed as a graph's columns are, with a row for each event
@@ -65,7 +67,8 @@ class Events:
 
     def take(self, position: np.ndarray) -> Events:
         "With each node moved to its `position`, or left out where that is -1."
-        kept = ((arcs := position[self.arcs]) >= 0).all(axis=1)
+        arcs = position[self.arcs]
+        kept = (arcs >= 0).all(axis=1)
         columns = None if self.columns is None else self.columns[kept].reset_index(drop=True)
         return replace(self, arcs=arcs[kept], columns=columns, times=None if self.times is None else self.times[kept])
 
@@ -79,6 +82,8 @@ JOINED = 2  # earlier rows, for each key of a row
 
 @dataclass(frozen=True, eq=False)
 class Keys:
+    "Which nodes have which values of one key."
+
     name: str
     pairs: np.ndarray  # (memberships, 2) int64: a node, and the position of a key that it has. No repeats
     keys: np.ndarray  # (keys,) of str objects: each key's value

@@ -14,10 +14,10 @@ import numpy as np
 from .errors import HetnbError
 from .files import digest
 
-# %% ../../nbs/core/02_splits.ipynb #630b89a6
+# %% ../../nbs/core/02_splits.ipynb #3904891c
 DRAWN_SPLITS = 10
 
-# %% ../../nbs/core/02_splits.ipynb #9e061ee8
+
 @dataclass(frozen=True, eq=False)
 class Splits:
     "Boolean masks of shape (splits, nodes)."

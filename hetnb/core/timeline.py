@@ -15,6 +15,8 @@ from .files import digest
 # %% ../../nbs/core/06_timeline.ipynb #c12f2b70
 @dataclass(frozen=True, eq=False)
 class Timeline:
+    "When each node appears, is scored, and has its label known."
+
     times: np.ndarray  # (nodes,) float64: seconds since 1970 for dates, and otherwise the column's own numbers
     wait: float = 0.0  # in the same unit
     label_delay: float = 0.0

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['MAJI_FILES', 'CATALOG', 'TRIHOM_GRAPHS', 'Entry', 'catalog_name', 'raw_files', 'fetch_raw', 'load_named',
+__all__ = ['MAJI_FILES', 'CATALOG', 'TRIHOM_GRAPHS', 'CatalogEntry', 'catalog_name', 'raw_files', 'fetch_raw', 'load_named',
            'list_datasets']
 
 # %% ../../nbs/data/26_catalog.ipynb #72a2d09c
@@ -25,17 +25,17 @@ from ..core.files import NewerFormatError, cache_dir, digest, resource
 from ..core.graph import Graph
 from . import sources
 from .npz import read_npz, save_npz
-from .sources import Source, maji, planetoid, platonov, shchur, twitch, webkb
+from .sources import DatasetSource, maji, planetoid, platonov, shchur, twitch, webkb
 from ..io.download import fetch
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # %% ../../nbs/data/26_catalog.ipynb #3e24a30b
-class Entry(NamedTuple):
+class CatalogEntry(NamedTuple):
     "A source and the size to expect of it."
 
-    source: Source
+    source: DatasetSource
     nodes: int | None
     edges: int | None
     classes: int | None
@@ -54,46 +54,46 @@ _ROMAN, _AMAZON = (22_600, 32_684, 18), (24_492, 93_050, 5)
 
 # %% ../../nbs/data/26_catalog.ipynb #226eb080
 CATALOG = {
-    "sample": Entry(sources.SAMPLE, None, None, None),
-    "shop": Entry(sources.SHOP, None, None, None),
-    "roman_empire": Entry(sources.ROMAN_EMPIRE, *_ROMAN),
-    "amazon_ratings": Entry(sources.AMAZON_RATINGS, *_AMAZON),
-    "cornell": Entry(webkb("cornell"), 183, 277, 5),
-    "texas": Entry(webkb("texas"), 183, 279, 5),
-    "wisconsin": Entry(webkb("wisconsin"), 251, 450, 5),
-    "cora": Entry(planetoid("cora"), 2_708, 5_278, 7),
-    "pubmed": Entry(planetoid("pubmed"), 19_717, 44_324, 3),
-    **{name: Entry(maji(stem), *(_ROMAN if "roman" in name else _AMAZON)) for name, stem in MAJI_FILES.items()},
-    "roman_empire_official": Entry(platonov("roman_empire"), 22_662, 32_927, 18),
-    "amazon_ratings_official": Entry(platonov("amazon_ratings"), *_AMAZON),
-    "minesweeper": Entry(platonov("minesweeper"), 10_000, 39_402, 2),
-    "tolokers": Entry(platonov("tolokers"), 11_758, 519_000, 2),
-    "questions": Entry(platonov("questions"), 48_921, 153_540, 2),
-    "squirrel_filtered": Entry(platonov("squirrel_filtered"), 2_223, 46_998, 5),
-    "chameleon_filtered": Entry(platonov("chameleon_filtered"), 890, 8_854, 5),
-    "actor": Entry(platonov("actor"), 7_600, 26_659, 5),
-    "texas_4_classes": Entry(platonov("texas_4_classes"), 183, 279, 5),
-    "cornell_official": Entry(platonov("cornell"), 183, 277, 5),
-    "texas_official": Entry(platonov("texas"), 183, 279, 5),
-    "wisconsin_official": Entry(platonov("wisconsin"), 251, 450, 5),
-    "corafull": Entry(sources.CORAFULL, 19_793, 63_421, 70),
-    "citeseer": Entry(planetoid("citeseer"), 3_327, 4_552, 6),
-    "flickr": Entry(sources.FLICKR, 89_250, 449_878, 7),
-    "amazon_photo": Entry(shchur("Amazon", "Photo", "amazon_electronics_photo"), 7_650, 119_081, 8),
-    "amazon_computer": Entry(shchur("Amazon", "Computers", "amazon_electronics_computers"), 13_752, 245_861, 10),
-    "coauthor_cs": Entry(shchur("Coauthor", "CS", "ms_academic_cs"), 18_333, 81_894, 15),
-    "coauthor_physics": Entry(shchur("Coauthor", "Physics", "ms_academic_phy"), 34_493, 247_962, 5),
-    "wikics": Entry(sources.WIKICS, 11_701, 215_603, 10),
-    "blog_catalog": Entry(sources.BLOG_CATALOG, 5_196, 171_743, 6),
-    "ogbn_arxiv": Entry(sources.ARXIV, 169_343, 1_157_799, 40),
-    "genius": Entry(sources.GENIUS, 421_961, 922_868, 2),
-    "twitch_de": Entry(twitch("DE"), 9_498, 153_138, 2),
-    "twitch_engb": Entry(twitch("ENGB"), 7_126, 35_324, 2),
-    "twitch_es": Entry(twitch("ES"), 4_648, 59_382, 2),
-    "twitch_fr": Entry(twitch("FR"), 6_549, 112_666, 2),
-    "twitch_ptbr": Entry(twitch("PTBR"), 1_912, 31_299, 2),
-    "twitch_ru": Entry(twitch("RU"), 4_385, 37_304, 2),
-    "twitch_tw": Entry(twitch("TW"), 2_772, 63_462, 2),
+    "sample": CatalogEntry(sources.SAMPLE, None, None, None),
+    "shop": CatalogEntry(sources.SHOP, None, None, None),
+    "roman_empire": CatalogEntry(sources.ROMAN_EMPIRE, *_ROMAN),
+    "amazon_ratings": CatalogEntry(sources.AMAZON_RATINGS, *_AMAZON),
+    "cornell": CatalogEntry(webkb("cornell"), 183, 277, 5),
+    "texas": CatalogEntry(webkb("texas"), 183, 279, 5),
+    "wisconsin": CatalogEntry(webkb("wisconsin"), 251, 450, 5),
+    "cora": CatalogEntry(planetoid("cora"), 2_708, 5_278, 7),
+    "pubmed": CatalogEntry(planetoid("pubmed"), 19_717, 44_324, 3),
+    **{name: CatalogEntry(maji(stem), *(_ROMAN if "roman" in name else _AMAZON)) for name, stem in MAJI_FILES.items()},
+    "roman_empire_official": CatalogEntry(platonov("roman_empire"), 22_662, 32_927, 18),
+    "amazon_ratings_official": CatalogEntry(platonov("amazon_ratings"), *_AMAZON),
+    "minesweeper": CatalogEntry(platonov("minesweeper"), 10_000, 39_402, 2),
+    "tolokers": CatalogEntry(platonov("tolokers"), 11_758, 519_000, 2),
+    "questions": CatalogEntry(platonov("questions"), 48_921, 153_540, 2),
+    "squirrel_filtered": CatalogEntry(platonov("squirrel_filtered"), 2_223, 46_998, 5),
+    "chameleon_filtered": CatalogEntry(platonov("chameleon_filtered"), 890, 8_854, 5),
+    "actor": CatalogEntry(platonov("actor"), 7_600, 26_659, 5),
+    "texas_4_classes": CatalogEntry(platonov("texas_4_classes"), 183, 279, 5),
+    "cornell_official": CatalogEntry(platonov("cornell"), 183, 277, 5),
+    "texas_official": CatalogEntry(platonov("texas"), 183, 279, 5),
+    "wisconsin_official": CatalogEntry(platonov("wisconsin"), 251, 450, 5),
+    "corafull": CatalogEntry(sources.CORAFULL, 19_793, 63_421, 70),
+    "citeseer": CatalogEntry(planetoid("citeseer"), 3_327, 4_552, 6),
+    "flickr": CatalogEntry(sources.FLICKR, 89_250, 449_878, 7),
+    "amazon_photo": CatalogEntry(shchur("Amazon", "Photo", "amazon_electronics_photo"), 7_650, 119_081, 8),
+    "amazon_computer": CatalogEntry(shchur("Amazon", "Computers", "amazon_electronics_computers"), 13_752, 245_861, 10),
+    "coauthor_cs": CatalogEntry(shchur("Coauthor", "CS", "ms_academic_cs"), 18_333, 81_894, 15),
+    "coauthor_physics": CatalogEntry(shchur("Coauthor", "Physics", "ms_academic_phy"), 34_493, 247_962, 5),
+    "wikics": CatalogEntry(sources.WIKICS, 11_701, 215_603, 10),
+    "blog_catalog": CatalogEntry(sources.BLOG_CATALOG, 5_196, 171_743, 6),
+    "ogbn_arxiv": CatalogEntry(sources.ARXIV, 169_343, 1_157_799, 40),
+    "genius": CatalogEntry(sources.GENIUS, 421_961, 922_868, 2),
+    "twitch_de": CatalogEntry(twitch("DE"), 9_498, 153_138, 2),
+    "twitch_engb": CatalogEntry(twitch("ENGB"), 7_126, 35_324, 2),
+    "twitch_es": CatalogEntry(twitch("ES"), 4_648, 59_382, 2),
+    "twitch_fr": CatalogEntry(twitch("FR"), 6_549, 112_666, 2),
+    "twitch_ptbr": CatalogEntry(twitch("PTBR"), 1_912, 31_299, 2),
+    "twitch_ru": CatalogEntry(twitch("RU"), 4_385, 37_304, 2),
+    "twitch_tw": CatalogEntry(twitch("TW"), 2_772, 63_462, 2),
 }
 
 # %% ../../nbs/data/26_catalog.ipynb #9957cf70
@@ -127,7 +127,8 @@ def fetch_raw(name: str, folder: Path) -> None:
             others = [
                 f"\n  {other} from {files[other]}" for other in files.keys() - {file} if not (folder / other).exists()
             ]
-            raise HetnbError(f"{error}{' That folder also needs:' * bool(others)}{''.join(sorted(others))}") from error
+            also = f" That folder also needs:{''.join(sorted(others))}" if others else ""
+            raise HetnbError(f"{error}{also}") from error
 
 
 def _build(name: str, options: dict[str, Any]) -> Graph:
@@ -163,7 +164,7 @@ def _cached_build(name: str, options: dict[str, Any], path: Path) -> Graph:
 
 # %% ../../nbs/data/26_catalog.ipynb #41458532
 def load_named(name: str, **options: Any) -> Graph:
-    "The catalogue's graph of that name. Its `Source` lists the options that it takes."
+    "The catalogue's graph of that name. Its `DatasetSource` lists the options that it takes."
     if catalog_name(name) not in CATALOG:
         raise unknown_name("dataset", name, CATALOG)
     name = catalog_name(name)

@@ -36,7 +36,8 @@ def _vector(cell: Any) -> np.ndarray:
 def _vector_width(filled: pd.Series) -> int:
     "The width of the vectors in these cells, or 0 unless most are vectors of one width."
     widths = pd.Series([len(_vector(cell)) for cell in filled.head(20)] or [0])
-    return int(width) if (widths == (width := widths.mode().iloc[-1])).mean() >= 0.8 else 0
+    usual = widths.mode().iloc[-1]
+    return int(usual) if (widths == usual).mean() >= 0.8 else 0
 
 # %% ../../nbs/data/03_column_types.ipynb #880aa820
 class Typed(NamedTuple):
@@ -225,5 +226,5 @@ def native_features(typed: Mapping[str, Typed], rows: pd.Index, where: str) -> t
 
 def warn_left_out(typed: Mapping[str, Typed], where: str) -> None:
     if unused := [f"{name!r} ({each.reason})" for name, each in typed.items() if each.reason]:
-        more = f"; and {len(unused) - 5} more, which `hetnb info` lists" * (len(unused) > 5)
+        more = f"; and {len(unused) - 5} more, which `hetnb info` lists" if len(unused) > 5 else ""
         warn(f"{where}: left out of the features: {'; '.join(unused[:5])}{more}.")

@@ -45,7 +45,8 @@ def profile(graph: Graph, degrees: np.ndarray) -> dict[str, Any]:
             about["levels"] = (counts.head(MOST_LEVELS) / about["size"]).to_dict()
             about["new"] = float(1 - counts.head(MOST_LEVELS).loc[lambda top: top > 1].sum() / about["size"])
         elif about["size"]:
-            cuts = np.unique(np.quantile(values := _numbers(column), np.linspace(0, 1, 21), method="lower"))
+            values = _numbers(column)
+            cuts = np.unique(np.quantile(values, np.linspace(0, 1, 21), method="lower"))
             about |= {"cuts": cuts.tolist(), "median": float(np.median(values))}
             about["shares"] = [
                 (np.searchsorted(values, cuts, side) / len(values)).tolist() for side in ("left", "right")

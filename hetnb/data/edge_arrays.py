@@ -22,7 +22,9 @@ EDGE_OPTIONS = ("weight", "edge_type", "edge_columns")
 
 def _columns(arrays: Mapping[str, Any], count: int, where: str) -> dict[str, np.ndarray]:
     columns = {}
-    for name in (name for name in EDGE_ARRAYS if arrays.get(name) is not None and count):
+    for name in EDGE_ARRAYS:
+        if arrays.get(name) is None or not count:
+            continue
         values = np.asarray(to_numpy(arrays[name]))
         if values.shape[:1] != (count,):
             warn(f"{where}: {name} is left out, since it has shape {values.shape} and there are {count:,} arcs.")

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.errors import HetnbError, warn
+from ..core.errors import HetnbError, counted, warn
 from hetnb.data.headings import (
     USUAL_NAMES,
     Table,
@@ -75,7 +75,8 @@ def refuse_exponents(ids: pd.Series, where: str) -> None:
 
 def refuse_rounded(unknown: pd.Series, ids: pd.Series, where: str) -> None:
     "Refuse ids that match no node because they, or the nodes' own, were rounded."
-    refuse_exponents(sample := unknown.head(1000), where)
+    sample = unknown.head(1000)
+    refuse_exponents(sample, where)
     if len(long := sample[sample.str.fullmatch(r"[1-9][0-9]{15,38}(\.0+)?")]):
         refuse_exponents(ids, "The node table")
         whole = [int(plain(id)) for id in long]
@@ -110,9 +111,9 @@ def _refuse_adjacency(table: pd.DataFrame, ids: pd.Series, where: str) -> None:
     listed = are_nodes and (ragged or (table.iloc[:, 0].is_unique and varied) or (len(table) == 2 < len(cells.T)))
     square = not ragged and len(ids) > 5 and {len(ids), len(ids) + 1} >= set(table.shape)
     if listed or square:
-        layout = (
-            "an adjacency matrix" if square else "an adjacency list" + " or an edge to a column" * (len(table) == 2)
-        )
+        layout = "an adjacency matrix" if square else "an adjacency list"
+        if not square and len(table) == 2:
+            layout += " or an edge to a column"
         raise HetnbError(
             f"{where} looks like {layout}. Write one edge to a row. If it has that already, with weights or times "
             f"after each edge, say `--source {table.columns[0]} --target {table.columns[1]}`."
@@ -164,10 +165,12 @@ def _refuse_misreading(unknown: pd.Series, arcs: np.ndarray, ids: pd.Series, whe
             f"{where}, row {listed.index[0]}: {unknown.name} holds several nodes, as in an adjacency list. "
             "Write one edge to a row."
         )
-    for first in (0, 1) if unknown.nunique() == 1 else ():  # where the nodes count from
+    starts = (0, 1) if unknown.nunique() == 1 else ()  # where the nodes may count from
+    for first in starts:
         stray, unused = (0, len(ids)) if first else (len(ids), 0)
-        counted = _positions(pd.Series(range(first, first + len(ids))).astype(str), ids)
-        if _loose(unknown.head(1)).iloc[0] == str(stray) and counted.min() >= 0 and counted[unused - first] not in arcs:
+        numbered = _positions(pd.Series(range(first, first + len(ids))).astype(str), ids)
+        is_stray = _loose(unknown.head(1)).iloc[0] == str(stray)
+        if is_stray and numbered.min() >= 0 and numbered[unused - first] not in arcs:
             raise HetnbError(
                 f"{where}: the edges count from {1 - first}, since row {unknown.index[0]} has {stray} and none has "
                 f"{unused}, but the nodes count from {first}. Give the nodes an id column that counts from {1 - first}."
@@ -183,7 +186,8 @@ def match_arcs(
     arcs = np.column_stack([positions for positions, _ in matches])
     known = (arcs[:, 0] >= 0) & (arcs[:, 1] >= 0)
     if loosely := sum(count for _, count in matches):
-        warn(f"{where}: {loosely:,} ids match a node only without case, leading zeros, an exponent or a trailing .0.")
+        ids_match = counted(loosely, "id matches", "ids match")
+        warn(f"{where}: {ids_match} a node only without case, leading zeros, an exponent or a trailing .0.")
     if known.all():
         return arcs, known
     unknown = [end[arcs[:, at] < 0] for at, end in enumerate(ends)]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..core.errors import HetnbError, warn
+from ..core.errors import HetnbError, counted, warn
 from ..core.graph import Graph
 from ..core.relation import Events
 from .column_types import Typed, amounts, guess_column, read_columns, typed_frame, warn_left_out
@@ -55,7 +55,8 @@ def _weights(column: pd.Series, where: str, decimal: str | None, fixed: bool = F
             "number. Correct it, or name another column with --weight."
         )
     if numbers.gaps.any():
-        warn(f"{where}: {numbers.gaps.sum():,} edges have no {column.name!r}, so each weighs 1.")
+        blank = counted(numbers.gaps.sum(), "edge has", "edges have")
+        warn(f"{where}: {blank} no {column.name!r}. Each such edge weighs 1.")
     return Typed(Format("numeric", numbers.mark), numbers.values)
 
 
@@ -68,7 +69,8 @@ def _kinds(column: pd.Series, where: str) -> dict[str, str]:
             "Merge the rare ones, or name another column with --edge-type."
         )
     names: dict[str, str] = {}
-    for level in dict.fromkeys([*levels.categories, *[NO_KIND] * bool(levels.isna().any())]):
+    for_gaps = [NO_KIND] if levels.isna().any() else []
+    for level in dict.fromkeys([*levels.categories, *for_gaps]):
         name = f"{bare_name(str(column.name))} {level}".strip() if level.lstrip("-").isdigit() else level
         names[level] = free_name(name, names.values(), "kind")
     return names
@@ -133,7 +135,7 @@ def _tried_weights(column: pd.Series, where: str, decimal: str | None, insisted:
             raise
         return Typed(Format(""), reason=_cause(error, where))
     is_plain = not insisted and (np.nan_to_num(typed.values, nan=1) == 1).all()
-    return typed._replace(reason="every edge weighs 1" * bool(is_plain))
+    return typed._replace(reason="every edge weighs 1" if is_plain else "")
 
 
 def _tried_kinds(column: pd.Series, where: str, insisted: bool) -> dict[str, str]:
@@ -206,7 +208,8 @@ def _by_kind(events: Events, table: pd.DataFrame, schema: EdgeSchema, where: str
         kinds = np.where(kinds < 0, -1, levels.cat.codes)
         if (unseen := kinds >= len(schema.kinds)).any():
             example = levels[unseen].iloc[0]
-            warn(f"{where}: dropped {unseen.sum():,} edges of kinds that training never saw, such as {example!r}.")
+            dropped = counted(unseen.sum(), "edge of a kind", "edges of kinds")
+            warn(f"{where}: dropped {dropped} that training never saw, such as {example!r}.")
     names = schema.kinds.values() if schema.type else [PLAIN]
     return [_rows(replace(events, name=name), np.flatnonzero(kinds == at)) for at, name in enumerate(names)]
 
@@ -231,7 +234,7 @@ def _records(names: Sequence[str], schema: EdgeSchema, typed: dict[str, Typed], 
     for name in names:
         kind, reason = (typed[name].kind, typed[name].reason) if name in typed else ("", why)
         reason = "it has no name" if is_unnamed(name) else reason
-        records.append(column_record("edges", name, roles.get(name, "left out"), kind, reason * (name not in roles)))
+        records.append(column_record("edges", name, roles.get(name, "left out"), kind, "" if name in roles else reason))
     return records
 
 # %% ../../nbs/data/07_events.ipynb #68aaea7d

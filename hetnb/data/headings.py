@@ -40,7 +40,8 @@ _NEO4J = re.compile(rf"(.*):({'|'.join(_NEO4J_ROLES)}|{_NEO4J_TYPES})(?:\[\]|\(.
 
 def bare_name(name: str) -> str:
     "`name` without the type that Neo4j puts after it, as in `age:int`."
-    return typed[1] if ":" in name and (typed := _NEO4J.fullmatch(name)) else name
+    typed = _NEO4J.fullmatch(name) if ":" in name else None
+    return typed[1] if typed else name
 
 
 def usual_columns(table: pd.DataFrame, role: str) -> list[str]:

@@ -73,7 +73,7 @@ def _narrowed(schema: Schema, reads_text: bool, reads_edge_columns: bool) -> Sch
         links = tuple(link.name for link in schema.links)
         has_events = bool(time) or (len(schema.relations) > len(links) > 0)
         edges = EdgeSchema(schema.edges.ends, time=time, time_format=format)
-        schema = replace(schema, edges=edges, relations=(PLAIN,) * has_events + links)
+        schema = replace(schema, edges=edges, relations=(PLAIN, *links) if has_events else links)
     return schema if reads_text else replace(schema, texts=())
 
 

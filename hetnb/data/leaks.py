@@ -68,7 +68,7 @@ def fit_scores(x: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(ranks.var() - missed, 0) / (ranks.var() or 1))
 
 # %% ../../nbs/data/31_leaks.ipynb #e7e4c3fd
-def _as_numbers(table: Any) -> np.ndarray:
+def _numeric_matrix(table: Any) -> np.ndarray:
     "A table of typed columns as floats, NaN for gaps. Levels are numbered as they come, since they have no order."
     x = np.empty(table.shape, order="F")
     for at, (_, column) in enumerate(table.items()):
@@ -103,7 +103,9 @@ def _marks(held: _Tokens, labels: np.ndarray, bar: float = DECISIVE) -> list[tup
 
 # %% ../../nbs/data/31_leaks.ipynb #577ea88d
 @dataclass
-class _Judge:
+class _LeakDetector:
+    "Tries columns and tokens, one at a time, against these labels."
+
     labels: np.ndarray
     bar: ClassVar[float]
     score: ClassVar[Callable[[np.ndarray, np.ndarray], np.ndarray]]
@@ -134,12 +136,12 @@ class _Judge:
         return iter(())
 
 
-class _QuantityJudge(_Judge):
+class _QuantityDetector(_LeakDetector):
     bar, score = 0.97, fit_scores
 
 # %% ../../nbs/data/31_leaks.ipynb #68650a23
 @dataclass
-class _ClassJudge(_Judge):
+class _ClassDetector(_LeakDetector):
     names: tuple[str, ...]
     bar, score = DECISIVE, vote_scores
 
@@ -155,9 +157,10 @@ class _ClassJudge(_Judge):
     def describe(self, name: str, values: list[Any], scores: np.ndarray) -> str:
         pairs = set(zip(values, self.labels.tolist(), strict=True))
         if None not in values and len(pairs) == len(set(values)) == len(np.unique(self.labels)):
-            listed = ", ".join(sorted(repr(value) for value, _ in pairs)[:5]) + ", ..." * (len(pairs) > 5)
+            listed = ", ".join(sorted(repr(value) for value, _ in pairs)[:5]) + (", ..." if len(pairs) > 5 else "")
             return f"{name} is the label in another coding ({listed}), in all {len(values):,} labelled nodes."
-        for value, label, score in _marks(_tokens({value} for value in values), self.labels)[:1]:
+        if marks := _marks(_tokens({value} for value in values), self.labels):
+            value, label, score = marks[0]
             return self._sentence(f"{name}, by being {'blank' if value is None else repr(value)},", label, score)
         return self._sentence(name, int(scores.argmax()), scores.max())
 
@@ -167,35 +170,35 @@ class _ClassJudge(_Judge):
 
 
 @singledispatch
-def _judge(target: Target, labels: np.ndarray) -> _Judge:
+def _detector_for(target: Target, labels: np.ndarray) -> _LeakDetector:
     raise NotImplementedError(f"Leaks cannot be judged for {target}.")
 
 
-@_judge.register
-def _class_judge(target: Classes, labels: np.ndarray) -> _Judge:
-    return _ClassJudge(labels, target.names)
+@_detector_for.register
+def _detector_for_classes(target: Classes, labels: np.ndarray) -> _LeakDetector:
+    return _ClassDetector(labels, target.names)
 
 
-@_judge.register
-def _quantity_judge(target: Quantity, labels: np.ndarray) -> _Judge:
+@_detector_for.register
+def _detector_for_quantity(target: Quantity, labels: np.ndarray) -> _LeakDetector:
     ordered = np.sort(labels)
-    return _QuantityJudge((np.searchsorted(ordered, labels) + np.searchsorted(ordered, labels, "right")) / 2)
+    return _QuantityDetector((np.searchsorted(ordered, labels) + np.searchsorted(ordered, labels, "right")) / 2)
 
 
-def _in_table(judge: _Judge, table: Any, name: str, bar: float = 0) -> Iterator[str]:
+def _in_table(detector: _LeakDetector, table: Any, name: str, bar: float = 0) -> Iterator[str]:
     "A finding for each typed column that decides the labels. `name` has a `{}` for the column's."
-    for at, scores in judge.deciding(_as_numbers(table), np.arange(len(table))):
+    for at, scores in detector.deciding(_numeric_matrix(table), np.arange(len(table))):
         if scores.max() >= bar:
             column = table.iloc[:, at]
             values = (column.astype(str) if column.dtype.kind == "M" else column).astype(object)
-            yield judge.describe(name.format(repr(column.name)), values.where(column.notna(), None).tolist(), scores)
+            yield detector.describe(name.format(repr(column.name)), values.where(column.notna(), None).tolist(), scores)
 
 # %% ../../nbs/data/31_leaks.ipynb #cdb7b06c
 FEW_KEYS = 10
 EXACT = 0.98
 
 
-def _key_leaks(judge: _Judge, relation: Keys, nodes: np.ndarray, count: int) -> Iterator[str]:
+def _key_leaks(detector: _LeakDetector, relation: Keys, nodes: np.ndarray, count: int) -> Iterator[str]:
     import pandas as pd
 
     held = sp.csr_array((np.ones(len(relation.pairs), bool), relation.pairs.T), (count, len(relation.keys)))[nodes]
@@ -203,10 +206,11 @@ def _key_leaks(judge: _Judge, relation: Keys, nodes: np.ndarray, count: int) -> 
     plain = sizes.max() <= 1 and np.count_nonzero(uses) <= FEW_KEYS
     values = np.full(len(nodes), None, dtype=object)
     values[sizes > 0] = relation.keys[held.indices] if plain else "filled in"
-    yield from (found := list(_in_table(judge, pd.DataFrame({relation.name: values}), "The key {}")))
+    found = list(_in_table(detector, pd.DataFrame({relation.name: values}), "The key {}"))
+    yield from found
     if not found:
         tokens = _Tokens(np.repeat(np.arange(len(nodes)), sizes), held.indices.astype(np.int64), relation.keys)
-        yield from judge.marks(f"The key {relation.name!r}, by its value", tokens, EXACT)
+        yield from detector.marks(f"The key {relation.name!r}, by its value", tokens, EXACT)
 
 
 def _edge_leaks(graph: Graph, relation: Events, nodes: np.ndarray, rng: np.random.Generator) -> Iterator[str]:
@@ -219,33 +223,36 @@ def _edge_leaks(graph: Graph, relation: Events, nodes: np.ndarray, rng: np.rando
         event, rows = np.full(graph.num_nodes, -1), rng.permutation(rows)
         event[node[rows]] = rows  # one for each node, at random
         if len(judged := nodes[event[nodes] >= 0]) >= max(2 * RARE, len(nodes) / 10):
-            judge, table = _judge(graph.target, graph.labels[judged]), relation.columns.iloc[event[judged]]
-            yield from _in_table(judge, table, f"The edge column {{}}, read at an edge's {end},", EXACT)
+            detector = _detector_for(graph.target, graph.labels[judged])
+            table = relation.columns.iloc[event[judged]]
+            yield from _in_table(detector, table, f"The edge column {{}}, read at an edge's {end},", EXACT)
 
 # %% ../../nbs/data/31_leaks.ipynb #14afef12
 MOST_LEAKS = 20
 
 
 def _leaks(graph: Graph, nodes: np.ndarray, rng: np.random.Generator) -> Iterator[str]:
-    judge, named = _judge(graph.target, graph.labels[nodes]), False
-    for finding in () if graph.columns is None else _in_table(judge, graph.columns.iloc[nodes], "Column {}"):
-        named = True
-        yield finding
-    if graph.features is not None and not named:  # a table's native features are its columns again
+    detector = _detector_for(graph.target, graph.labels[nodes])
+    in_columns = False
+    if graph.columns is not None:
+        for finding in _in_table(detector, graph.columns.iloc[nodes], "Column {}"):
+            in_columns = True
+            yield finding
+    if graph.features is not None and not in_columns:  # a table's native features are its columns again
         names = graph.provenance.get("native") or []
         names = names if len(names) == graph.features.shape[1] else []
-        for at, scores in judge.deciding(graph.features, nodes):
+        for at, scores in detector.deciding(graph.features, nodes):
             if graph.kind != "words" or np.median(scores) >= DECISIVE:
                 values = dense(graph.features[:, [at]])[nodes, 0].tolist()
-                yield judge.describe(f"Feature {repr(names[at]) if names else at}", values, scores)
+                yield detector.describe(f"Feature {repr(names[at]) if names else at}", values, scores)
     if graph.text is not None and graph.kind != "words":
         find_words = regex.compile(r"\w+").findall  # unlike re's, this \w keeps combining marks
         words = _tokens(set(find_words(graph.text[node].lower())) for node in nodes)
-        yield from judge.marks("The word", words, DECISIVE)
+        yield from detector.marks("The word", words, DECISIVE)
     of_edges: dict[str, str] = {}  # each kind of edge has the same columns, and one finding for each will do
     for relation in graph.relations:
         if isinstance(relation, Keys):
-            yield from _key_leaks(judge, relation, nodes, graph.num_nodes)
+            yield from _key_leaks(detector, relation, nodes, graph.num_nodes)
         else:
             of_edges |= {its.partition(", read at")[0]: its for its in _edge_leaks(graph, relation, nodes, rng)}
     yield from of_edges.values()
@@ -256,4 +263,6 @@ def leaks(graph: Graph) -> list[str]:
     rng = np.random.default_rng(int(digest(graph.labels), 16))  # a plain seed may be the one that placed the labels
     nodes = rng.permutation(np.flatnonzero(graph.labelled))
     found = list(islice(_leaks(graph, nodes, rng), MOST_LEAKS + 1)) if len(nodes) >= 2 * RARE else []
-    return found[:MOST_LEAKS] + ["More columns or words nearly decide the label."] * (len(found) > MOST_LEAKS)
+    if len(found) > MOST_LEAKS:
+        found[MOST_LEAKS] = "More columns or words nearly decide the label."
+    return found

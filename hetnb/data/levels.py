@@ -69,9 +69,11 @@ def _loosely(levels: Sequence[str]) -> Callable[[str], str]:
     truths = TRUTHS if len(levels) <= 2 and all(plain(level) in TRUTHS for level in levels) else {}
 
     def key(text: str) -> str:
-        return truths.get(word := plain(text).removesuffix("."), word)
+        word = plain(text).removesuffix(".")
+        return truths.get(word, word)
 
-    uses = Counter(keys := list(map(key, levels)))
+    keys = [key(level) for level in levels]
+    uses = Counter(keys)
     level_of = {its: level for its, level in zip(keys, levels, strict=True) if uses[its] == 1}
     return lambda cell: level_of.get(key(cell), cell)
 

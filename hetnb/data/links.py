@@ -20,7 +20,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.errors import HetnbError, warn
+from ..core.errors import HetnbError, counted, warn
 from ..core.relation import Keys
 from .column_types import NAMED_AS_ID
 from .dates import DATE
@@ -67,7 +67,8 @@ def _cells(column: pd.Series, mark: str | None, where: str) -> tuple[np.ndarray,
     if column.dtype == object:  # cells may be lists
         spread = column.set_axis(rows).explode()
         rows, column = spread.index.to_numpy(), spread.set_axis(column.index[spread.index])
-    refuse_exponents(text := as_ids(column, where), where)
+    text = as_ids(column, where)
+    refuse_exponents(text, where)
     text = text.reset_index(drop=True)
     if mark is None:
         return rows, text
@@ -79,13 +80,15 @@ def _digits(values: pd.Series) -> int | None:
     whole = values[values.str.fullmatch("[0-9]+")]
     if not whole.str.fullmatch("0.+").any():
         return 0
-    return int(widths[0]) if len(widths := whole.str.len().unique()) == 1 else None
+    widths = whole.str.len().unique()
+    return int(widths[0]) if len(widths) == 1 else None
 
 
 def _keys(link: Link, rows: np.ndarray, cells: pd.Series, where: str, later: bool) -> tuple[Keys, Link]:
     codes, found = pd.factorize(cells)
     values = without_point_zero(pd.Series(found, dtype=str))
-    values = values.mask(exponent := values.str.fullmatch(r"\d(\.\d+)?[eE]\+\d\d"), values[exponent].map(plain))
+    exponent = values.str.fullmatch(r"\d(\.\d+)?[eE]\+\d\d")
+    values = values.mask(exponent, values[exponent].map(plain))
     if not later:
         link = replace(link, digits=_digits(values), na_is_key=are_letter_codes(values))
     elif link.digits is not None:
@@ -95,13 +98,15 @@ def _keys(link: Link, rows: np.ndarray, cells: pd.Series, where: str, later: boo
     empty = lower.isin(PLACEHOLDERS) & ~((values == "NA") & link.na_is_key)
     if (said := empty & (values != "")).any():
         count, words = said.to_numpy()[codes].sum(), " or ".join(map(repr, values[said].head(3)))
-        warn(f"{where}: {count:,} keys of the link {link.name!r} are {words}, which relates nothing.")
+        verb = "is" if count == 1 else "are"
+        warn(f"{where}: {counted(count, 'key')} of the link {link.name!r} {verb} {words}, which relates nothing.")
     if not later and len(twins := values[~empty][lower[~empty].duplicated() & ~values[~empty].duplicated()]):
         warn(
             f"{where}: keys of the link {link.name!r} that differ only in case, such as {twins.iloc[0]!r}, stay apart."
         )
     numbers, keys = pd.factorize(values.mask(empty))
-    kept, count = (codes := numbers[codes]) >= 0, max(len(keys), 1)
+    codes = numbers[codes]
+    kept, count = codes >= 0, max(len(keys), 1)
     pairs = np.sort(rows[kept].astype(np.int64) * count + codes[kept])
     pairs = np.column_stack(np.divmod(pairs[np.diff(pairs, prepend=-1) != 0], count))
     return Keys(link.name, pairs, keys.to_numpy(object)), link
@@ -178,7 +183,8 @@ def open_link_table(given: Any, name: str, ids: pd.Series, encoding: str | None)
 def table_keys(table: Table, link: Link, ids: pd.Series, later: bool = False) -> tuple[Keys, Link]:
     "As `column_keys`, for a table of links."
     (_, owners), (_, column) = table.cells.items()
-    nodes = match_ids(owners := as_ids(owners, table.where), ids)[0]
+    owners = as_ids(owners, table.where)
+    nodes = match_ids(owners, ids)[0]
     if len(unknown := owners[nodes < 0]):
         refuse_rounded(unknown, ids, table.where)
         example = f"such as {unknown.iloc[0]!r} in row {unknown.index[0]}"
@@ -221,7 +227,8 @@ def possible_links(table: pd.DataFrame, taken: Collection[str | None]) -> list[s
     for name in [name for name in table.columns if name not in taken][:500]:
         mark, count = _could_link(table[name].head(50_000))
         if count:
-            pools[pool := (re.sub(r"\d+", "#", name), mark)].append(name)
+            pool = re.sub(r"\d+", "#", name), mark
+            pools[pool].append(name)
             recurring[pool] += count
     best = sorted(pools, key=lambda pool: -recurring[pool])[:6]
     return ["+".join(pools[pool]) + (f":{pool[1]}" if pool[1] else "") for pool in best]

@@ -14,7 +14,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from ..core.errors import HetnbError, warn
+from ..core.errors import HetnbError, counted, warn
 from ..core.labels import MAX_CLASSES
 from ..core.splits import Splits
 from .column_types import amounts
@@ -52,11 +52,17 @@ def _refuse_several(cells: pd.Series, where: str) -> None:
             )
 
 # %% ../../nbs/data/05_node_columns.ipynb #4f42ad40
+def _warn_of_unlabelled(cells: pd.Series, where: str) -> None:
+    words, verb = " or ".join(map(repr, cells.unique())), "counts" if len(cells) == 1 else "count"
+    warn(f"{where}: {counted(len(cells), 'node')} labelled {words} {verb} as unlabelled.")
+
+
 def label_cells(column: pd.Series, where: str, unlabelled: Collection[str]) -> pd.Series:
     "The labels as text, blank where they are one of `unlabelled`."
-    for row, cell in column.items() if column.dtype == object else ():
-        if isinstance(cell, list | dict | np.ndarray):
-            raise HetnbError(f"{where}, row {row}: {column.name} holds a list. Give each node one class.")
+    if column.dtype == object:
+        for row, cell in column.items():
+            if isinstance(cell, list | dict | np.ndarray):
+                raise HetnbError(f"{where}, row {row}: {column.name} holds a list. Give each node one class.")
     cells, named = as_text(column), set(map(plain, unlabelled))
     return cells.mask(cells.isin([cell for cell in cells.unique() if plain(cell) in named]), "") if named else cells
 
@@ -83,7 +89,7 @@ def read_labels(
     if not (numeric or exact):
         _refuse_several(cells[keys.notna()], where)
     if len(coded := cells[keys.isna() & (cells != "")]):
-        warn(f"{where}: {len(coded):,} nodes labelled {' or '.join(map(repr, coded.unique()))} count as unlabelled.")
+        _warn_of_unlabelled(coded, where)
     spellings = pd.DataFrame({"key": keys, "cell": cells}).value_counts().reset_index()
     if numeric:  # 1.0 is how pandas writes a 1 in a column with gaps
         spellings["cell"] = spellings["cell"].str.replace(",", ".").str.replace(r"^\+|\.0*$", "", regex=True)
@@ -144,7 +150,7 @@ def read_quantities(
             f"Correct it, or if it means no label, say `--unlabelled {cell!r}`."
         )
     if len(coded := cells[numbers.gaps & (cells != "")]):
-        warn(f"{where}: {len(coded):,} nodes labelled {' or '.join(map(repr, coded.unique()))} count as unlabelled.")
+        _warn_of_unlabelled(coded, where)
     return numbers.values, Format("numeric", numbers.mark)
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..core.errors import HetnbError, warn
+from ..core.errors import HetnbError, counted, warn
 from ..core.target import Quantity, target_for
 from .column_types import StrayCell, Typed, guess_columns, read_columns, warn_left_out
 from hetnb.data.headings import (
@@ -195,7 +195,9 @@ def distinct_nodes(table: pd.DataFrame, ids: pd.Series, roles: Roles, where: str
         return pd.Series(True, ids.index)
     twice, note = ids[ids.duplicated(keep=False)], ""
     names = [roles.label, roles.time, *roles.texts, *roles.splits, *roles.linked, *roles.features]
-    for name in (name for name in names if name in table.columns):
+    for name in names:
+        if name not in table.columns:
+            continue
         cells = as_text(table.loc[twice.index, name])
         if (differs := cells != cells.groupby(twice).transform("first")).any():
             row = differs.idxmax()
@@ -208,14 +210,15 @@ def distinct_nodes(table: pd.DataFrame, ids: pd.Series, roles: Roles, where: str
                     f"{where}: {note} in {name!r}. {remedy} If {roles.id!r} is not the id, name it with --id."
                 )
             note = f" The first of each is kept, though {note} in {name!r}."
-    warn(f"{where}: dropped {twice.duplicated().sum():,} rows that repeat a node.{note}")
+    warn(f"{where}: dropped {counted(twice.duplicated().sum(), 'row that repeats', 'rows that repeat')} a node.{note}")
     return ~ids.duplicated()
 
 # %% ../../nbs/data/10_node_table.ipynb #3e1b25ca
 def _warn_of_codes(typed: dict[str, Typed], where: str) -> None:
     for name, each in typed.items():
         if each.format.kind == "numeric" and not each.reason and named_as_code(bare_name(name)):
-            distinct = np.unique(filled := each.values[~np.isnan(each.values)])
+            filled = each.values[~np.isnan(each.values)]
+            distinct = np.unique(filled)
             if 2 < len(distinct) <= 0.9 * len(filled) and (distinct % 1 == 0).all():
                 warn(
                     f"{where}: {name!r} is read as a number, but its {len(distinct):,} recurring values look like "

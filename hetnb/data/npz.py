@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..core.errors import HetnbError, warn
+from ..core.errors import HetnbError, counted, warn
 from ..core.files import atomic_write, check_format
 from ..core.graph import Graph, as_matrix, dense, make_graph
 from ..core.relation import Events, Keys, Relation
@@ -178,7 +178,7 @@ def _unpack_relation(about: dict[str, Any], arrays: dict[str, np.ndarray], prefi
 def warn_dropped(graph: Graph, where: str) -> None:
     "Report the loops and repeats that `make_graph` dropped from a user's edges."
     counts = {what: graph.provenance[f"{what}s"] for what in ("loop", "repeat")}
-    if dropped := [f"{count:,} {what}{'s' * (count > 1)}" for what, count in counts.items() if count]:
+    if dropped := [counted(count, what) for what, count in counts.items() if count]:
         warn(f"{where}: dropped {' and '.join(dropped)}.")
 
 # %% ../../nbs/data/14_npz.ipynb #5332d38b
@@ -202,8 +202,9 @@ def _graph(arrays: dict[str, np.ndarray], path: Path, task: str | None, later: b
     described = {key: about[key] for key in _DESCRIPTION if about}
     if about:
         described["provenance"] = _with_column_records(about["provenance"])
+    arcs = arrays["edges"] if "edges" in arrays else np.column_stack(_csr(arrays, "adj").nonzero())
     graph = make_graph(
-        arcs := arrays["edges"] if "edges" in arrays else np.column_stack(_csr(arrays, "adj").nonzero()),
+        arcs,
         labels,
         splits=splits,
         sentence_ids=arrays.get("sentence_ids"),

@@ -81,10 +81,11 @@ def _fetch(name: str, destination: Path) -> None:
         target = Path(scratch, "download")
         for command in _fetch_commands(name, str(target)):
             with suppress(subprocess.TimeoutExpired):
-                if subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=900).returncode == 0:
-                    for config in target.glob(f"**/{name}-*/config.cfg"):
-                        _copy_without_modes(config.parent, Path(scratch, "copy")).rename(destination)
-                        return
+                fetched = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=900)
+                config = next(target.glob(f"**/{name}-*/config.cfg"), None)
+                if fetched.returncode == 0 and config:
+                    _copy_without_modes(config.parent, Path(scratch, "copy")).rename(destination)
+                    return
             shutil.rmtree(target, ignore_errors=True)
 
 # %% ../../nbs/data/19_parser.ipynb #b21a4a2e

@@ -26,6 +26,8 @@ class Format:
 # %% ../../nbs/data/00_schema.ipynb #ef9ac892
 @dataclass(frozen=True)
 class EdgeSchema:
+    "The roles and formats of the edge table's columns."
+
     ends: tuple[str, ...] = ()  # the source's column and the target's
     columns: dict[str, Format] = field(default_factory=dict)  # the features, with the weight
     weight: str | None = None
@@ -37,6 +39,8 @@ class EdgeSchema:
 
 @dataclass(frozen=True)
 class Link:
+    "Where the keys of one relation are, and how they are spelled."
+
     name: str
     columns: tuple[str, ...] = ()  # of the node table; none if it has a table of its own
     table: str | None = None  # that table's name
@@ -47,6 +51,8 @@ class Link:
 
 @dataclass(frozen=True)
 class TimeSchema:
+    "The column of times, and the delays that go with it."
+
     column: str | None
     format: Format
     wait: float = 0.0  # as on a `Timeline`
@@ -58,6 +64,8 @@ SCHEMA_FORMAT = 1
 
 @dataclass(frozen=True)
 class Schema:
+    "How a graph's tables were read."
+
     tabular: bool = True  # the graph came from tables, and not from arrays or a text
     header: bool = True  # the node table has one
     id: str | None = None

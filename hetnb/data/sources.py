@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SAMPLE', 'SHOP', 'ROMAN_EMPIRE', 'AMAZON_RATINGS', 'FLICKR', 'CORAFULL', 'WIKICS', 'BLOG_CATALOG', 'GENIUS', 'ARXIV',
-           'Source', 'maji', 'platonov', 'webkb', 'planetoid', 'shchur', 'twitch']
+           'DatasetSource', 'maji', 'platonov', 'webkb', 'planetoid', 'shchur', 'twitch']
 
 # %% ../../nbs/data/25_sources.ipynb #31d0f3f9
 import json
@@ -30,7 +30,7 @@ from ..io.text import check_expansion, read_text
 
 # %% ../../nbs/data/25_sources.ipynb #ad4c89a7
 @dataclass(frozen=True)
-class Source:
+class DatasetSource:
     "Raw files, and their reader."
 
     credit: str
@@ -78,7 +78,7 @@ def _read_products(folder: Path, core: int) -> Graph:
     return _with_random_splits(copurchase_graph(folder / "amazon-meta.txt.gz", core=core))
 
 # %% ../../nbs/data/25_sources.ipynb #51d9d9e5
-SAMPLE = Source("hetnb (model-written, model-labelled)", {}, _read_sample)
+SAMPLE = DatasetSource("hetnb (model-written, model-labelled)", {}, _read_sample)
 _SHOP_OPTIONS = (
     "label",
     "task",
@@ -91,26 +91,26 @@ _SHOP_OPTIONS = (
     "label_delay",
     "periods",
 )
-SHOP = Source("hetnb (generated)", {}, _read_shop, dict.fromkeys(_SHOP_OPTIONS))
-ROMAN_EMPIRE = Source(
+SHOP = DatasetSource("hetnb (generated)", {}, _read_shop, dict.fromkeys(_SHOP_OPTIONS))
+ROMAN_EMPIRE = DatasetSource(
     "Wikipedia; Maji et al.", _at(f"{_MAJI_CODE}/DataPrep/data", _ARTICLE), _read_article, {"parser": "en_core_web_md"}
 )
-AMAZON_RATINGS = Source("SNAP; Maji et al.", _at(_SNAP, "amazon-meta.txt.gz"), _read_products, {"core": 5})
+AMAZON_RATINGS = DatasetSource("SNAP; Maji et al.", _at(_SNAP, "amazon-meta.txt.gz"), _read_products, {"core": 5})
 
 
-def _npz_source(credit: str, address: str, stem: str) -> Source:
+def _npz_source(credit: str, address: str, stem: str) -> DatasetSource:
     kind = {"roman": "words", "amazo": "copurchase"}.get(stem[:5], "other")
-    return Source(
+    return DatasetSource(
         credit, _at(address, f"{stem}.npz"), lambda folder: replace(read_npz(folder / f"{stem}.npz"), kind=kind)
     )
 
 
-def maji(stem: str) -> Source:
+def maji(stem: str) -> DatasetSource:
     "One of the first paper's feature files."
     return _npz_source("Maji et al.", _MAJI_DATA, stem)
 
 
-def platonov(stem: str) -> Source:
+def platonov(stem: str) -> DatasetSource:
     "One of Platonov et al.'s files."
     return _npz_source("Platonov et al. 2023", _PLATONOV, stem)
 
@@ -123,10 +123,11 @@ _DRIVE = "https://drive.usercontent.google.com/download?id={}&confirm=t"
 def _stage(folder: Path, target: Path, unzip: bool = False) -> None:
     shutil.copytree(folder, target, copy_function=shutil.copyfile, dirs_exist_ok=True)
     target.chmod(0o700)
-    for path in target.glob("*.zip") if unzip else ():
-        with zipfile.ZipFile(path) as archive:
-            check_expansion(path, sum(member.file_size for member in archive.infolist()))
-            archive.extractall(target)
+    if unzip:
+        for path in target.glob("*.zip"):
+            with zipfile.ZipFile(path) as archive:
+                check_expansion(path, sum(member.file_size for member in archive.infolist()))
+                archive.extractall(target)
 
 
 def _pyg_source(
@@ -137,7 +138,7 @@ def _pyg_source(
     splits: str | None = "random",
     finish: Callable[[Graph, Path], Graph] = lambda graph, folder: graph,
     **arguments: Any,
-) -> Source:
+) -> DatasetSource:
     def read(folder: Path) -> Graph:
         import torch_geometric.datasets
 
@@ -149,7 +150,7 @@ def _pyg_source(
             data = getattr(torch_geometric.datasets, loader)(root, **arguments)[0]
         return finish(from_pyg(data, splits=splits), folder)
 
-    return Source(f"{credit}, through PyG", files, read)
+    return DatasetSource(f"{credit}, through PyG", files, read)
 
 # %% ../../nbs/data/25_sources.ipynb #80d0728e
 def _refuse_old_cornell(graph: Graph, folder: Path) -> Graph:
@@ -164,21 +165,21 @@ def _scale_rows(graph: Graph, folder: Path) -> Graph:
     return replace(graph, features=x)
 
 
-def webkb(name: str) -> Source:
+def webkb(name: str) -> DatasetSource:
     "Cornell, Texas or Wisconsin: one-directional arcs and the ten splits of Pei et al."
     files = _at(f"{_GEOM_GCN}/new_data/{name}", "out1_node_feature_label.txt", "out1_graph_edges.txt")
     files |= _at(f"{_GEOM_GCN}/splits", *(f"{name}_split_0.6_0.2_{split}.npz" for split in range(10)))
     return _pyg_source("Pei et al. 2020", files, "WebKB", name, splits=None, finish=_refuse_old_cornell, name=name)
 
 
-def planetoid(name: str) -> Source:
+def planetoid(name: str) -> DatasetSource:
     "Cora, CiteSeer or PubMed."
     parts = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
     files = _at("https://github.com/kimiyoung/planetoid/raw/master/data", *(f"ind.{name}.{part}" for part in parts))
     return _pyg_source("Yang et al. 2016", files, "Planetoid", name, name=name)
 
 
-def shchur(loader: str, name: str, stem: str) -> Source:
+def shchur(loader: str, name: str, stem: str) -> DatasetSource:
     "An Amazon or Coauthor graph."
     files = _at("https://github.com/shchur/gnn-benchmark/raw/master/data/npz", f"{stem}.npz")
     return _pyg_source("Shchur et al. 2018", files, loader, name, finish=_scale_rows, name=name)
@@ -226,12 +227,12 @@ def _read_arxiv(folder: Path) -> Graph:
     return make_graph(parts["edge_index"].T, labels[:, 0], splits="random", features=parts["node_feat"])
 
 
-ARXIV = Source(
+ARXIV = DatasetSource(
     "Hu et al. 2020, through OGB", _at("https://snap.stanford.edu/ogb/data/nodeproppred", "arxiv.zip"), _read_arxiv
 )
 
 # %% ../../nbs/data/25_sources.ipynb #53644e1c
-def twitch(language: str) -> Source:
+def twitch(language: str) -> DatasetSource:
     "The Twitch graph of one language, such as `DE`."
     names = [f"musae_{language}_{part}" for part in ("target.csv", "edges.csv", "features.json")]
 
@@ -245,4 +246,4 @@ def twitch(language: str) -> Source:
         x = sp.csr_array((np.ones(len(rows)), (rows, columns)), shape=(len(mature), 3170))
         return make_graph(links.to_numpy(), mature, class_names=("other", "mature"), splits="random", features=x)
 
-    return Source("Rozemberczki et al. 2021; Lim et al. 2021", _at(f"{_LIM}/twitch/{language}", *names), read)
+    return DatasetSource("Rozemberczki et al. 2021; Lim et al. 2021", _at(f"{_LIM}/twitch/{language}", *names), read)

@@ -136,9 +136,10 @@ def _no_edge_table(reading: _Reading) -> Table | None:
 def _check_edge_times(reading: _Reading, where: str) -> None:
     edges, time = reading.decided["edges"], reading.decided.get("time")
     if undated := reading.notes.get("undated_edges"):
+        also = "" if time else ", without --periods"
         warn(
             f"{where}: {undated!r} dates the edges, but every edge counts as there from the start, so later ones may "
-            f"give the label away. Say `--edge-time {undated}`{', without --periods' * (not time)}, or if it "
+            f"give the label away. Say `--edge-time {undated}`{also}, or if it "
             "is not when they were made, `--edge-time none`."
         )
     if edges.time and not time:
@@ -300,7 +301,8 @@ def table_graph(folder: str | Path | None = None, **options: Any) -> Graph:
     name = folder.resolve().name if folder else "graph"
     if not folder and isinstance(nodes, str | os.PathLike):
         path = Path(os.path.expanduser(nodes))
-        name = path.resolve().parent.name if (stem := path.name.split(".")[0]).lower() == "nodes" else stem
+        stem = path.name.split(".")[0]
+        name = path.resolve().parent.name if stem.lower() == "nodes" else stem
     return _graph(nodes, name, options | {"edges": edges, "links": find_link_tables(options.get("links"), folder)})
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.errors import HetnbError, warn
+from ..core.errors import HetnbError, counted, warn
 from ..core.splits import Splits
 from ..core.timeline import Timeline
 from .dates import read_times, ticks_per_second
@@ -75,8 +75,9 @@ def read_timeline(column: pd.Series, where: str, options: dict[str, Any]) -> tup
 def _last_training_time(times: np.ndarray, where: str) -> float:
     moments, counts = np.unique(times, return_counts=True)
     if len(moments) < 2:
+        arrived = counted(len(times), "label has", "labels have")
         raise HetnbError(
-            f"{where}: when the first test node is scored, {len(times):,} labels have arrived, from too few times to "
+            f"{where}: when the first test node is scored, {arrived} arrived, from too few times to "
             "train and validate on. Shorten --label-delay, or give a longer history."
         )
     return moments[abs(counts.cumsum()[:-1] / counts.sum() - 0.75).argmin()]
@@ -94,9 +95,8 @@ def split_in_time(timeline: Timeline, labelled: np.ndarray, where: str) -> Split
     cuts, before_test = moments[[first, second]], labelled & (times <= moments[second])
     if (late := before_test & (times + timeline.label_delay > moments[second + 1] + timeline.wait)).any():
         cuts[0] = _last_training_time(times[before_test & ~late], where)
-        warn(
-            f"{where}: {late.sum():,} labels arrive after the first test node is scored, so no model learns from them."
-        )
+        arrive = counted(late.sum(), "label arrives", "labels arrive")
+        warn(f"{where}: {arrive} after the first test node is scored, too late for any model to learn from.")
     periods = np.searchsorted(cuts, times).astype(np.int8)
     train, val, test = (periods == np.arange(3)[:, None, None]) & labelled & ~late
     return Splits(train, val, test, "time", True, periods)

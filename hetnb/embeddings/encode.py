@@ -35,8 +35,9 @@ def feature_matrix(graph: Graph, features: Features, device: str | None = None) 
     "(nodes, width) float32, from the cache if it is there. Sparse features stay sparse."
     parts, matrices = parts_of(features), []
     chains = [chain_of(graph, part, joined=len(parts) > 1) for part in parts]
-    for first in (chain[0] for chain in chains if chain[0].method == "tuned"):
-        first.fit(graph, device)  # refuses, for want of a split, before any other part is computed
+    for first, *_ in chains:
+        if first.method == "tuned":
+            first.fit(graph, device)  # refuses, for want of a split, before any other part is computed
     if any("text" in chain[0].inputs for chain in chains):
         warn_of_empty_texts(graph)
     for chain in chains:

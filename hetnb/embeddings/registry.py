@@ -19,7 +19,7 @@ from ..core.errors import HetnbError, unknown_name
 from ..core.files import cache_dir, digest
 from ..core.graph import Graph, as_matrix, matrix_hash
 from ..core.plugins import describe_failure, is_plugin, load_plugin, source_hash
-from .columns import native_names, scale_warning, table_of
+from .columns import feature_table, native_names, scale_warning
 from .names import feature_label
 from .sentence import is_half_precision, pooling_warning, sentence_features
 from hetnb.embeddings.sources import (
@@ -92,7 +92,7 @@ def _native(graph: Graph) -> Encoder:
 
 
 def _table(graph: Graph) -> Encoder:
-    table_of(graph)  # refuses a graph that has none
+    feature_table(graph)  # refuses a graph that has none
     inputs = {"columns": graph.columns_hash or graph.features_hash}
     return Encoder("table", inputs, lambda *_: fit_table(graph))
 
@@ -189,7 +189,8 @@ _FROZEN: dict[str, Callable[..., Encoder]] = {
 
 def frozen_encoder(graph: Graph, method: str, state: dict[str, Any]) -> Encoder:
     "A pretrained encoder for `graph`. `state` holds the `source` of its weights and its `options`."
-    (source := Source(**state["source"])).check()
+    source = Source(**state["source"])
+    source.check()
     encoder = _FROZEN[method](graph, source, **state["options"])
     return replace(encoder, inputs={"text": graph.text_hash} | source.identity | encoder.inputs, fit=lambda *_: state)
 
@@ -269,4 +270,5 @@ def find_encoder(graph: Graph, name: str | Callable[[Graph], Any], **options: An
         return build(graph, **options)
     if name.lower().endswith(".npy"):
         return _npy(graph, Path(name).expanduser())
-    return replace(_plugin(graph, function := load_plugin(name), name), function=function)
+    function = load_plugin(name)
+    return replace(_plugin(graph, function, name), function=function)

@@ -30,14 +30,16 @@ def _modules(source: Source) -> list[dict[str, str]]:
 def _check_modules(source: Source) -> None:
     classes = [module["type"] for module in _modules(source)]
     folder = Path(source.location)
-    for path in folder.rglob("*config.json") if source.local else ():
+    configs = folder.rglob("*config.json") if source.local else ()
+    for path in configs:
         config = json.loads(path.read_bytes())
         if path.name != "tokenizer_config.json" and "model_type" not in config:  # a module's own, which may name more
             classes += [*config.get("types", {}).values(), *filter(None, [config.get("tokenizer_class")])]
             classes += filter(None, [config.get("activation_function")])
     if foreign := [name for name in classes if not name.startswith(("sentence_transformers.", "torch.nn."))]:
         raise HetnbError(f"{source.location} needs code of its own, {foreign[0]}, and hetnb runs none. Choose another.")
-    for path in folder.rglob("pytorch_model.bin") if source.local else ():
+    pickles = folder.rglob("pytorch_model.bin") if source.local else ()
+    for path in pickles:
         if not any(path.parent.glob("*.safetensors")):
             raise HetnbError(f"{path} is a pickle, and hetnb reads none. Save the model again with safetensors.")
 

@@ -143,7 +143,8 @@ def fit_corpus(graph: Graph) -> dict[str, Any]:
 def apply_corpus(graph: Graph, state: dict[str, Any]) -> np.ndarray:
     "(nodes, 100): the vectors that a fitted model gives the graph's text."
     with tempfile.TemporaryDirectory() as folder:
-        state["model"].tofile(model := Path(folder, "model.bin"))
+        model = Path(folder, "model.bin")
+        state["model"].tofile(model)
         return _model_vectors(model, [" ".join(row) for row in node_words(graph)], graph.sentence_ids is not None)
 
 # %% ../../nbs/embeddings/04_static.ipynb #53ad1c90
@@ -158,7 +159,8 @@ def _counter(graph: Graph, terms: Sequence[str] | None = None) -> Any:
 def _fit_counts(graph: Graph) -> tuple[sp.csr_matrix, dict[str, Any]]:
     from sklearn.feature_extraction.text import TfidfTransformer
 
-    counts = (counter := _counter(graph)).fit_transform(node_texts(graph))
+    counter = _counter(graph)
+    counts = counter.fit_transform(node_texts(graph))
     kept = np.sort(np.argsort(-counts.sum(axis=0).A1, kind="stable")[:5000])  # ties fall the same way on every machine
     counts, terms = counts[:, kept], counter.get_feature_names_out()[kept].tolist()
     return counts, {"terms": terms, "idf": TfidfTransformer().fit(counts).idf_}

@@ -16,7 +16,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from ..core.graph import Graph, Matrix
-from .columns import LARGEST_SCALE, as_codes, as_numbers, kind_of, select_columns, table_of
+from .columns import LARGEST_SCALE, as_codes, as_floats, feature_table, kind_of, select_columns
 
 # %% ../../nbs/embeddings/12_table.ipynb #f664e0ec
 def fit_quantiles(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +50,7 @@ def _embedded(numbers: dict[str, pd.Series]) -> set[str]:
         if not bracket and len(names) < 16:
             continue
         step = 1 + len(numbers[names[0]]) * len(names) // 2**22  # some millions of values are enough
-        x = np.ma.masked_invalid([as_numbers(numbers[name].iloc[::step], "number") for name in names])
+        x = np.ma.masked_invalid([as_floats(numbers[name].iloc[::step], "number") for name in names])
         spreads = x.std(axis=1)
         alike = x.min() < 0 and 1e-3 < spreads.max() <= 10 * spreads.min()
         if (bracket or alike) and np.hypot(spreads, x.mean(axis=1)).max() <= LARGEST_SCALE:
@@ -76,7 +76,7 @@ def _levels(column: pd.Series) -> tuple[list[str], int]:
 # %% ../../nbs/embeddings/12_table.ipynb #96d219b3
 def fit_table(graph: Graph) -> dict[str, Any]:
     "What `table` learns from the graph's columns."
-    columns = dict(table_of(graph).items())
+    columns = dict(feature_table(graph).items())
     kinds = {name: kind_of(column) for name, column in columns.items()}
     embedded = _embedded({name: column for name, column in columns.items() if kinds[name] == "number"})
     state: dict[str, Any] = {"kinds": kinds, "levels": {}, "kept": {}, "cycles": {}, "gaps": [], "binary": []}
@@ -86,7 +86,8 @@ def fit_table(graph: Graph) -> dict[str, Any]:
             state["levels"][name], state["kept"][name] = _levels(columns[name])
             gaps = columns[name].isna().to_numpy()
         else:
-            gaps = np.isnan(values := as_numbers(columns[name], kind))
+            values = as_floats(columns[name], kind)
+            gaps = np.isnan(values)
             if kind == "date":
                 state["cycles"][name] = _cycles(values)
             if name in embedded:
@@ -117,16 +118,20 @@ def _dense_part(columns: dict[str, pd.Series], state: dict[str, Any], nodes: int
     kinds, binary = state["kinds"], set(state["binary"])
 
     def read(name: str) -> np.ndarray:
-        return as_numbers(columns[name], kinds[name])
+        return as_floats(columns[name], kinds[name])
 
     scores: dict[str, np.ndarray] = {}
-    for start in range(0, len(state["ranked"]), step := max(1, 2**22 // nodes)):  # a few at a time, to bound the memory
-        names = state["ranked"][some := slice(start, start + step)]
+    step = max(1, 2**22 // nodes)  # a few columns at a time, to bound the memory
+    for start in range(0, len(state["ranked"]), step):
+        some = slice(start, start + step)
+        names = state["ranked"][some]
         block = np.array([read(name) for name in names]).T
         block = normal_scores(block, state["quantiles"][:, some], state["medians"][some]).astype(np.float32)
         scores.update(zip(names, block.T, strict=True))
     rows = []
-    for name in (name for name in kinds if kinds[name] != "category"):
+    for name, kind in kinds.items():
+        if kind == "category":
+            continue
         values = scores[name] if name in scores else read(name)
         rows.append((values.clip(0, 1) if name in binary else values).astype(np.float32, copy=False))
     for name, periods in state["cycles"].items():
@@ -171,11 +176,12 @@ def raw_table(graph: Graph, state: dict[str, Any]) -> RawFeatures:
     x, largest = np.empty((len(kinds) + len(cycles), graph.num_nodes), np.float32), np.finfo(np.float32).max
     for at, (name, kind) in enumerate(kinds.items()):
         if kind == "category":
-            codes = as_codes(columns[name], levels := state["levels"][name])
+            levels = state["levels"][name]
+            codes = as_codes(columns[name], levels)
             x[at] = np.where((codes >= 0) & (codes < len(levels)), codes, np.nan)
         else:
-            x[at] = as_numbers(columns[name], kind).clip(-largest, largest)
+            x[at] = as_floats(columns[name], kind).clip(-largest, largest)
     for at, (name, period) in enumerate(cycles, start=len(kinds)):
-        x[at] = as_numbers(columns[name], "date") % period
+        x[at] = as_floats(columns[name], "date") % period
     names = [*kinds, *(name for name, _ in cycles)]
     return RawFeatures(np.ascontiguousarray(x.T), names, np.array([kinds[name] == "category" for name in names]))

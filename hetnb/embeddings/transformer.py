@@ -20,7 +20,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..core.device import choose_device
-from ..core.errors import HetnbError
+from ..core.errors import HetnbError, counted
 from ..core.graph import Graph
 from .batches import Window, mean_states, pad, windows
 from .sources import Source, fetching
@@ -64,7 +64,8 @@ def load_transformer(source: Source) -> tuple[Any, Any]:
             source.location, use_safetensors=True, output_loading_info=True, **source.load_options()
         )
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-        raise HetnbError(f"{source.location} lacks {len(missing)} weights, such as {missing[0]}. Save it again.")
+        lacking = counted(len(missing), "weight")
+        raise HetnbError(f"{source.location} lacks {lacking}, such as {missing[0]}. Save it again.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise HetnbError(f"{source.location} has no vocabulary. Save its tokeniser into the same folder.")
     if hasattr(model, "pooler"):

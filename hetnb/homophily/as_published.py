@@ -15,7 +15,7 @@ from scipy.special import entr
 
 from . import classifier, label
 from .feature import regression_blocks
-from .similarity import Residuals, attribute_agreement, h_ls_cos, h_ls_euc
+from .similarity import ResidualDistances, attribute_agreement, h_ls_cos, h_ls_euc
 from .structural import class_consistency, class_products, closer_to_own_class, mean_consistency
 from .tri_hom import tri_hom
 from .view import Metric, View, group_members, require, row_normalised
@@ -89,7 +89,7 @@ def _h_cf(view: View) -> float:
     arcs = arcs[np.lexsort(arcs.T[::-1])]
     sources = arcs[:, 0]
     require(sources[-1] < len(arcs), "this convention needs at least as many arcs as nodes")
-    residuals = Residuals(view)
+    residuals = ResidualDistances(view)
     residuals.need_spread(view.compared)
     apart, near = 2 * residuals.norms, residuals.squares(*arcs.T)  # one per node, one per arc
     return float((apart[sources] - near[sources]).sum() / max(apart[view.labelled].sum(), near.sum()))

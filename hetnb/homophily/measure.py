@@ -66,28 +66,31 @@ OF_QUANTITY: dict[str, Metric] = {
 QUANTITY_METRICS = (*OF_QUANTITY, "h_GE", "h_LS_cos", "h_LS_euc", "h_attr")
 
 
-class _Offer(NamedTuple):
+class _ApplicableMetrics(NamedTuple):
+    "Which metrics apply to a kind of label, and why the others do not."
+
     groups: dict[str, tuple[str, ...]]
     refused: set[str]
     reason: str
 
 
 @singledispatch
-def _offer(target: Target | None) -> _Offer:
+def _applicable(target: Target | None) -> _ApplicableMetrics:
     reason = "needs a quantity, and the label has classes. Use h_adj, or load the graph with --task regression"
-    return _Offer({"all": METRICS, "default": DEFAULT_METRICS}, set(OF_QUANTITY), reason)
+    return _ApplicableMetrics({"all": METRICS, "default": DEFAULT_METRICS}, set(OF_QUANTITY), reason)
 
 
-@_offer.register
-def _offer_for_quantity(target: Quantity) -> _Offer:
+@_applicable.register
+def _applicable_to_quantity(target: Quantity) -> _ApplicableMetrics:
     reason = "needs classes, and the label is a quantity. Use h_corr, the correlation of neighbours' values"
     groups = dict.fromkeys(["all", "default"], QUANTITY_METRICS)
-    return _Offer(groups, DEFINITIONS.keys() - QUANTITY_METRICS, reason)
+    return _ApplicableMetrics(groups, DEFINITIONS.keys() - QUANTITY_METRICS, reason)
 
 
 def _check_suited(what: str, name: str, target: Target) -> None:
-    if name in (offer := _offer(target)).refused:
-        raise HetnbError(f"{what} {offer.reason}.")
+    applicable = _applicable(target)
+    if name in applicable.refused:
+        raise HetnbError(f"{what} {applicable.reason}.")
 
 # %% ../../nbs/homophily/08_measure.ipynb #95e72d2d
 OwnMetric: TypeAlias = Callable[..., Any]
@@ -120,7 +123,7 @@ def _own_value(name: str, function: OwnMetric, graph: Graph, view: View) -> floa
 # %% ../../nbs/homophily/08_measure.ipynb #7065bd53
 def find_metrics(metrics: Metrics = None, target: Target | None = None) -> dict[str, OwnMetric | None]:
     "By name, each metric asked for: the user's function, or None for ours. `all` and `default` stand for groups."
-    groups = _offer(target).groups | {name: (name,) for name in DEFINITIONS | OF_QUANTITY}
+    groups = _applicable(target).groups | {name: (name,) for name in DEFINITIONS | OF_QUANTITY}
     by_lower_case = {name.lower(): members for name, members in groups.items()}
     asked: Any = "default" if metrics is None else metrics
     asked = asked.split(",") if isinstance(asked, str) else asked if isinstance(asked, Iterable) else [asked]
@@ -135,7 +138,9 @@ def find_metrics(metrics: Metrics = None, target: Target | None = None) -> dict[
             continue
         function = load_plugin(item) if isinstance(item, str) else item
         name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-        _takes_features(name := item.rpartition(":")[2] if isinstance(item, str) else name, function)
+        if isinstance(item, str):
+            name = item.rpartition(":")[2]
+        _takes_features(name, function)  # refuses a function that cannot be called as a metric
         if name in DEFINITIONS or found.setdefault(name, function) != function:
             raise HetnbError(f"Two different metrics are both called {name}. Rename yours.")
     if not found:

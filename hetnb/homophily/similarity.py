@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['EXACT_PAIRS_NODES', 'SAMPLED_PAIRS', 'pair_dots', 'squared_norms', 'column_blocks', 'node_mean', 'h_ge', 'h_ls_cos',
-           'h_ls_euc', 'attribute_agreement', 'h_attr', 'Residuals', 'h_cf']
+           'h_ls_euc', 'attribute_agreement', 'h_attr', 'ResidualDistances', 'h_cf']
 
 # %% ../../nbs/homophily/03_similarity.ipynb #fa3c42e1
 from collections.abc import Iterator
@@ -44,7 +44,8 @@ def column_blocks(x: Matrix) -> Iterator[np.ndarray]:
 
 def node_mean(edges: np.ndarray, values: np.ndarray) -> float:
     "The mean, over nodes that have an edge, of the mean of `values` on their edges."
-    weights = 1 / np.maximum(degrees := np.bincount(edges.ravel()), 1)
+    degrees = np.bincount(edges.ravel())
+    weights = 1 / np.maximum(degrees, 1)
     return float(values @ (weights[edges[:, 0]] + weights[edges[:, 1]]) / np.count_nonzero(degrees))
 
 # %% ../../nbs/homophily/03_similarity.ipynb #7ba8871a
@@ -93,7 +94,7 @@ def h_attr(view: View) -> float:
     return attribute_agreement(view)
 
 # %% ../../nbs/homophily/03_similarity.ipynb #e200437e
-class Residuals:
+class ResidualDistances:
     "Squared distances between labelled nodes' features, each less its class mean."
 
     def __init__(self, view: View) -> None:
@@ -124,7 +125,7 @@ class Residuals:
 EXACT_PAIRS_NODES, SAMPLED_PAIRS = 10_000, 1_000_000
 
 
-def _distance_to_all(view: View, residuals: Residuals) -> float:
+def _distance_to_all(view: View, residuals: ResidualDistances) -> float:
     starts, others = view.compared, view.labelled
     if len(others) > EXACT_PAIRS_NODES:
         view.remarks.append(f"the distance to all nodes is from {SAMPLED_PAIRS:,} sampled pairs (seed {view.seed})")
@@ -142,7 +143,7 @@ def _distance_to_all(view: View, residuals: Residuals) -> float:
 def h_cf(view: View) -> float:
     "Distance to neighbours against distance to all, with class means removed."
     edges = view.labelled_edges
-    residuals = Residuals(view)
+    residuals = ResidualDistances(view)
     residuals.need_spread(view.labelled)
     a = node_mean(edges, np.sqrt(residuals.squares(*edges.T)))
     b = _distance_to_all(view, residuals)

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['MISSING', 'column_key', 'find_column', 'as_written', 'as_text', 'tidy', 'read_cells', 'decimal_mark', 'Numbers',
-           'parse_numbers', 'check_clear', 'as_numbers', 'is_missing', 'read_table']
+           'parse_numbers', 'check_clear', 'as_numbers', 'is_missing']
 
-# %% ../../nbs/io/03_tabular.ipynb #45cef034
+# %% ../../nbs/io/03_tabular.ipynb #29a5f91f
 import itertools
 import re
 import unicodedata
@@ -23,7 +23,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..core.errors import HetnbError, unknown_name, warn
-from .cells import Grid, cell_text, plain_types, read_grid
+from .cells import Sheet, cell_text, plain_types, read_sheet
 from .shards import read_parts
 
 # %% ../../nbs/io/03_tabular.ipynb #bab1f247
@@ -74,10 +74,10 @@ def as_text(column: pd.Series) -> pd.Series:
         text[~plain] = [_composed(cell) for cell in text[~plain]]
     return text
 
-# %% ../../nbs/io/03_tabular.ipynb #199a248f
-def _rows(grid: Grid, rows: np.ndarray) -> dict[int, list[str]]:
+# %% ../../nbs/io/03_tabular.ipynb #e0f61a79
+def _rows(sheet: Sheet, rows: np.ndarray) -> dict[int, list[str]]:
     "The cells of a few `rows` that lie close together."
-    cells = grid.cells.slice(rows[0], rows[-1] - rows[0] + 1)
+    cells = sheet.cells.slice(rows[0], rows[-1] - rows[0] + 1)
     flat = pa.concat_arrays([chunk for column in cells.columns for chunk in column.chunks])
     return {row: flat[row - rows[0] :: len(cells)].to_pylist() for row in rows.tolist()}
 
@@ -101,10 +101,10 @@ def _header_row(top: dict[int, list[str]], known: Collection[str], is_data: Call
     return next(iter(top))
 
 
-def _without_footer(grid: Grid, rows: np.ndarray, where: str | Path) -> np.ndarray:
+def _without_footer(sheet: Sheet, rows: np.ndarray, where: str | Path) -> np.ndarray:
     "`rows` without a closing row of totals, and without notes that stand alone at the end."
-    tail = _rows(grid, rows[-6:]) if len(rows) else {}
-    filled = {row: grid.filled[row].sum() for row in tail}
+    tail = _rows(sheet, rows[-6:]) if len(rows) else {}
+    filled = {row: sheet.filled[row].sum() for row in tail}
     for before, row in itertools.pairwise(tail):
         first = next(filter(None, tail[row]))
         note = first.startswith(("# ", "```")) or (row > before + 1 and " " in first)
@@ -115,35 +115,35 @@ def _without_footer(grid: Grid, rows: np.ndarray, where: str | Path) -> np.ndarr
             return rows[rows < row]
     return rows
 
-# %% ../../nbs/io/03_tabular.ipynb #9bb81e46
+# %% ../../nbs/io/03_tabular.ipynb #3501ac98
 def _under_header(
-    grid: Grid, where: str | Path, known: Collection[str], is_data: Callable[[list[str]], bool]
+    sheet: Sheet, where: str | Path, known: Collection[str], is_data: Callable[[list[str]], bool]
 ) -> pd.DataFrame:
-    rows = np.flatnonzero(grid.filled.any(axis=1))
+    rows = np.flatnonzero(sheet.filled.any(axis=1))
     if not len(rows):
         raise HetnbError(f"{where} has no rows. Check that it was saved in full.")
-    top = _rows(grid, rows[:50])
+    top = _rows(sheet, rows[:50])
     header = _header_row(top, known, is_data)
     if is_data(top[header]):
-        rows = _without_footer(grid, rows[rows >= header], where)
-        names = {column: str(n) for n, column in enumerate(np.flatnonzero(grid.filled[rows].any(axis=0)), 1)}
+        rows = _without_footer(sheet, rows[rows >= header], where)
+        names = {column: str(n) for n, column in enumerate(np.flatnonzero(sheet.filled[rows].any(axis=0)), 1)}
     else:
-        end = np.flatnonzero(grid.filled[header])[-1] + 1
+        end = np.flatnonzero(sheet.filled[header])[-1] + 1
         rows = rows[rows > header]
         again = rows
-        for column in np.flatnonzero(grid.filled[header])[-20:]:  # a header repeated where files were joined
+        for column in np.flatnonzero(sheet.filled[header])[-20:]:  # a header repeated where files were joined
             if len(again):
-                again = again[pc.equal(grid.cells.column(int(column)), top[header][column]).to_numpy()[again]]
-        rows = _without_footer(grid, np.delete(rows, np.searchsorted(rows, again)), where)
-        if len(beyond := rows[grid.filled[rows, end:].any(axis=1)]):
+                again = again[pc.equal(sheet.cells.column(int(column)), top[header][column]).to_numpy()[again]]
+        rows = _without_footer(sheet, np.delete(rows, np.searchsorted(rows, again)), where)
+        if len(beyond := rows[sheet.filled[rows, end:].any(axis=1)]):
             raise HetnbError(
                 f"{where}: row {beyond[0] + 1} has more fields than the header in row {header + 1}. Name that column, "
                 "put double quotes around text and numbers that hold the separator, and write an adjacency list as "
                 "one edge to a row."
             )
-        kept = np.flatnonzero(grid.filled[header] | grid.filled[rows].any(axis=0))
+        kept = np.flatnonzero(sheet.filled[header] | sheet.filled[rows].any(axis=0))
         names = {column: _composed(top[header][column]) or f"Unnamed: {n}" for n, column in enumerate(kept)}
-    cells = grid.cells.select(list(map(int, names)))
+    cells = sheet.cells.select(list(map(int, names)))
     if len(rows) and rows[-1] - rows[0] + 1 == len(rows):  # then nothing need be copied
         cells, index = cells.slice(rows[0], len(rows)), pd.RangeIndex(rows[0] + 1, rows[-1] + 2)
     else:
@@ -152,7 +152,7 @@ def _under_header(
     table.index, table.columns = index, list(names.values())
     return table
 
-# %% ../../nbs/io/03_tabular.ipynb #c7603027
+# %% ../../nbs/io/03_tabular.ipynb #2ea97407
 def _check_names(table: pd.DataFrame, where: str | Path) -> pd.DataFrame:
     if table.columns.has_duplicates:
         name = table.columns[table.columns.duplicated()][0]
@@ -176,12 +176,10 @@ def read_cells(
     try:
         if Path(path).is_dir():
             return read_parts(Path(path), lambda part: read_cells(part, known, is_data, encoding))
-        grid = read_grid(path, encoding)
-        return (
-            _check_names(_under_header(grid, path, known, is_data), path)
-            if isinstance(grid, Grid)
-            else tidy(grid, path)
-        )
+        sheet = read_sheet(path, encoding)
+        if isinstance(sheet, Sheet):
+            return _check_names(_under_header(sheet, path, known, is_data), path)
+        return tidy(sheet, path)
     except MemoryError as error:
         raise HetnbError(f"{path} does not fit in memory. Use fewer rows or columns, or more memory.") from error
 
@@ -299,20 +297,3 @@ def as_numbers(column: pd.Series, where: str | Path, decimal: str | None = None)
 def is_missing(column: pd.Series) -> pd.Series:
     "Which cells are blank or say so, as `NA` and `null` do."
     return column.isna() if pd.api.types.is_numeric_dtype(column) else as_text(column).str.lower().isin(MISSING)
-
-# %% ../../nbs/io/03_tabular.ipynb #e8901ed1
-def read_table(
-    path: str | Path,
-    known: Collection[str] = (),  # column names to expect, which help to find the header and set its spelling
-    text: Sequence[str] = (),  # columns that stay text even if they look like numbers
-) -> pd.DataFrame:
-    "A user's table. Columns of numbers are float64 with NaN for blanks; the rest are text with '' for blanks."
-    table = read_cells(path, [*known, *text])
-    spellings = {column_key(name): name for name in [*known, *text] if name not in table.columns}
-    table = tidy(table.rename(columns=lambda name: spellings.get(column_key(name), name)), path)
-    decimal = decimal_mark(table)
-    columns = {}
-    for name, column in table.items():
-        numbers = None if name in text else as_numbers(column, path, decimal)
-        columns[name] = as_text(column) if numbers is None or (numbers.isna() & ~is_missing(column)).any() else numbers
-    return pd.DataFrame(columns)

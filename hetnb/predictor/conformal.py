@@ -17,19 +17,28 @@ import numpy as np
 Ranked = Sequence[Any]  # how many errors there were, and those that are kept, in order
 
 
+def _divide_up(count: Any, by: int) -> Any:
+    return (count + by - 1) // by
+
+
 def ranked(errors: np.ndarray) -> Ranked:
+    "At most 500 of the errors, at evenly spaced ranks that are rounded up."
     size, kept = len(errors), min(len(errors), 500)
-    return size, np.sort(errors)[-(-np.arange(1, kept + 1) * size // max(kept, 1)) - 1].tolist()
+    ranks = _divide_up(np.arange(1, kept + 1) * size, max(kept, 1))
+    return size, np.sort(errors)[ranks - 1].tolist()
 
 
 def bound(errors: Ranked, level: float) -> float:
+    "The error that a new node stays within with a chance of `level`, or infinity if there are too few to say."
     size, kept = errors
     rank = max(1, math.ceil((size + 1) * level - 1e-9))
-    return math.inf if rank > size else kept[-(-rank * len(kept) // size) - 1]
+    return math.inf if rank > size else kept[_divide_up(rank * len(kept), size) - 1]
 
-# %% ../../nbs/predictor/06_conformal.ipynb #d9a66ace
+# %% ../../nbs/predictor/06_conformal.ipynb #7d8c1fdc
 @dataclass(frozen=True)
 class Sets:
+    "Sets of classes."
+
     errors: Sequence[Ranked]  # for each class
 
     @classmethod
@@ -41,7 +50,7 @@ class Sets:
         "(nodes, classes): which classes are in each node's set."
         return -probabilities <= np.array([bound(errors, level) for errors in self.errors]) + 1e-12
 
-# %% ../../nbs/predictor/06_conformal.ipynb #cdb9c7ec
+# %% ../../nbs/predictor/06_conformal.ipynb #8e2e41e4
 def _typical_errors(guess: np.ndarray, errors: np.ndarray) -> tuple[list[float], list[float]]:
     "Each band's median prediction and mean error, or one band if they do not differ."
     from scipy.stats import kruskal
@@ -64,6 +73,8 @@ def _spread(guess: np.ndarray, centres: Sequence[float], spreads: Sequence[float
 
 @dataclass(frozen=True)
 class Intervals:
+    "Intervals for a quantity."
+
     centres: Sequence[float]
     spreads: Sequence[float]
     errors: Ranked  # in spreads
@@ -71,7 +82,8 @@ class Intervals:
 
     @classmethod
     def learn(cls, truth: np.ndarray, predictions: np.ndarray) -> "Intervals":
-        errors = np.abs(truth - (guess := predictions[:, 0]))
+        guess = predictions[:, 0]
+        errors = np.abs(truth - guess)
         centres, spreads = _typical_errors(guess, errors)
         return cls(centres, spreads, ranked(errors / _spread(guess, centres, spreads)), bool((truth >= 0).all()))
 

@@ -70,7 +70,8 @@ def write_folder(parent: Path, save: Callable[[Path], object]) -> str:
     "Gives the name of the folder under `parent` that `save` has filled."
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent, prefix=".") as scratch:
-        (folder := Path(scratch, "member")).mkdir()
+        folder = Path(scratch, "member")
+        folder.mkdir()
         save(folder)
         if not (final := parent / content_hash(folder)).exists():
             folder.rename(final)
@@ -125,7 +126,9 @@ def checked(parent: Path, name: str) -> Iterator[Path]:
         return
     files = sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith("."))
     with tempfile.TemporaryDirectory() as scratch:
-        for file in (file for file in files if file.suffix in (".json", ".txt", ".safetensors", ".npy", ".npz")):
+        for file in files:
+            if file.suffix not in (".json", ".txt", ".safetensors", ".npy", ".npz"):
+                continue
             if (content := file.read_bytes()).startswith(b"version https://git-lfs"):
                 raise HetnbError(f"{file} is only a pointer of Git LFS. Run `git lfs pull`.")
             is_text = file.suffix in (".json", ".txt")

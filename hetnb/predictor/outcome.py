@@ -171,7 +171,7 @@ class ClassOutcome(Outcome):
 # %% ../../nbs/predictor/07_outcome.ipynb #b57dea64
 def in_words(number: float, signed: bool = False) -> str:
     "To four digits, or whole."
-    sign = "+" * signed
+    sign = "+" if signed else ""
     return f"{number:{sign},.0f}" if 1000 <= abs(number) < 1e15 else f"{number:{sign}.4g}"
 
 

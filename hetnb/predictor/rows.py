@@ -18,7 +18,7 @@ from ..core.errors import HetnbError
 from ..core.graph import Graph
 from ..core.relation import Events, Keys, Relation
 from ..core.splits import Splits
-from ..embeddings.columns import as_numbers, kind_of, select_columns
+from ..embeddings.columns import as_floats, kind_of, select_columns
 from ..embeddings.fitted import FittedEncoder
 
 # %% ../../nbs/predictor/08_rows.ipynb #0821df32
@@ -60,7 +60,7 @@ def _stacked(given: pd.Series, kept: pd.Series) -> pd.Series:
     "One column, of the kind that it had in training."
     if kind_of(kept) == "category":
         return pd.concat([given.astype(object), kept.astype(object)], ignore_index=True).astype("category")
-    values = np.r_[as_numbers(given, kind_of(kept)), as_numbers(kept, kind_of(kept))]
+    values = np.r_[as_floats(given, kind_of(kept)), as_floats(kept, kind_of(kept))]
     if kind_of(kept) == "number":
         return pd.Series(values)
     return pd.concat([given if kind_of(given) == "date" else given.astype(kept.dtype), kept], ignore_index=True)

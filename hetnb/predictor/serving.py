@@ -50,9 +50,8 @@ def _with_own_ids(graph: Graph, memory: Memory, is_new: np.ndarray) -> Graph:
     "`graph`, in which no new node has the id of a training node, since models may know those."
     if not memory.is_whole or not (taken := is_new & np.isin(graph.id_hashes, memory.ids)).any():
         return graph
-    return replace(
-        graph, node_ids=tuple(name + " (new)" * bool(its) for name, its in zip(graph.node_ids, taken, strict=True))
-    )
+    ids = [f"{name} (new)" if is_taken else name for name, is_taken in zip(graph.node_ids, taken, strict=True)]
+    return replace(graph, node_ids=tuple(ids))
 
 
 def _warn_of_few_labels(graph: Graph, memory: Memory) -> None:

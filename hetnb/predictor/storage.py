@@ -38,8 +38,9 @@ def write_predictor(
     folder: Path, members: Sequence[Member], about: dict[str, Any], state: dict[str, Any], memory: Memory
 ) -> None:
     "Save a predictor in place of any that `folder` holds."
-    for member in (member for member in members if member.why_not_portable):
-        raise HetnbError(f"{member.why_not_portable} So it is not saved. Fit another.")
+    for member in members:
+        if member.why_not_portable:
+            raise HetnbError(f"{member.why_not_portable} So it is not saved. Fit another.")
     earlier = _member_folders(folder)
     try:
         content: dict[str, Any] = {"about": about, "members": save_members(members, folder)}
