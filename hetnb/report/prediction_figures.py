@@ -6,8 +6,7 @@
 __all__ = ['MOST_CLASSES', 'MOST_POINTS', 'confusion_figure', 'reliability_figure', 'found_in_review', 'review_figure',
            'predicted_figure', 'errors_figure']
 
-# %% ../../nbs/report/10_prediction_figures.ipynb #cd56cf68
-import textwrap
+# %% ../../nbs/report/10_prediction_figures.ipynb #ca77d21d
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,47 +14,57 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .style import COLOURS, new_figure, styled
+from .chart import GAP, Chart, fit_as_columns, rows_on_a_page, shaded_table
+from .lettering import text_width
+from .style import COLOURS, styled
 
-# %% ../../nbs/report/10_prediction_figures.ipynb #97b072fb
+# %% ../../nbs/report/10_prediction_figures.ipynb #542e3b9f
 MOST_CLASSES = 20
+
+
+def _count(number: int) -> str:
+    "Five characters at most, and nothing for 0."
+    if number < 100_000:
+        return str(number or "")
+    return f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:.3g}M"
 
 
 @styled()
 def confusion_figure(truth: pd.Series, guess: pd.Series) -> Figure:
-    "Of many classes, the commonest are shown."
-    common = sorted(pd.concat([truth, guess]).value_counts().index[:MOST_CLASSES])
-    counts = pd.crosstab(truth, guess).reindex(index=common, columns=common, fill_value=0).to_numpy()
-    shares, side = counts / truth.value_counts().reindex(common, fill_value=1).to_numpy()[:, None], 0.22 * len(common)
-    names = [name if len(name) <= 28 else f"{name[:16]}...{name[-9:]}" for name in common]
-    room = side + 0.05 * max(map(len, names))
-    figure = new_figure(2.8 + room, 2 + room)
-    axes = figure.subplots()
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    for row, column in np.argwhere(counts):
-        colour = "white" if shares[row, column] > 0.6 else "black"
-        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=9 - len(common) // 8)
-    axes.set_xticks(range(len(common)), names, rotation=45, ha="right", rotation_mode="anchor")
-    axes.set(yticks=range(len(common)), yticklabels=names, xlabel="guessed", ylabel="true class")
-    axes.grid(False)
-    return figure
+    "Counts of nodes by true and guessed class."
+    by_size = list(pd.concat([truth, guess]).value_counts().index)
+    common = sorted(by_size[: min(MOST_CLASSES, rows_on_a_page(by_size))])
+    counts = pd.crosstab(truth, guess).reindex(index=common, columns=common, fill_value=0)
+    shares = counts.to_numpy() / truth.value_counts().reindex(common, fill_value=1).to_numpy()[:, None]
+    cells = counts.map(_count).to_numpy()
+    chart = Chart()
+    chart.text(
+        "true class" if len(common) == len(by_size) else f"true class: the {len(common)} commonest of {len(by_size)}"
+    )
+    has_room = fit_as_columns(common, (chart.width - 2 * GAP - max(map(text_width, common))) / len(common))
+    numbers = [str(number) for number in range(1, len(common) + 1)]
+    shaded_table(chart, common if has_room else list(map("{}. {}".format, numbers, common)), cells, shares)
+    chart.names_below(common if has_room else numbers, "guessed class")
+    return chart.finish()
 
-
+# %% ../../nbs/report/10_prediction_figures.ipynb #a6518552
 @styled()
 def reliability_figure(calibration: Mapping[str, Any]) -> Figure:
-    "From a predictor's bins of confidence, accuracy and size."
-    figure = new_figure(4.2, 3.1)
-    axes = figure.subplots()
+    "From a predictor's bins of confidence, accuracy and size, before and after calibration."
+    curves = {"before": ("before calibration", COLOURS[6]), "after": ("as saved", COLOURS[4])}
+    if not calibration.get("kept", True):  # the model was saved uncalibrated, so the two are one
+        del curves["before"]
+    chart = Chart()
+    axes, lines, names = chart.plot("right (%)", 140), [], []
     axes.axline((100, 100), slope=1, color="black", lw=0.8)
-    curves = [("before", "before calibration", COLOURS[6])] * calibration.get("kept", True)
-    for when, label, colour in [*curves, ("after", "as saved", COLOURS[4])]:
+    for when, (name, colour) in curves.items():
         said, got, sizes = np.transpose(calibration[when])
-        error = f"error {100 * calibration[f'error_{when}']:.1f} points"
-        axes.plot(100 * said, 100 * got, color=colour, label=f"{label}: {error}")
+        lines += axes.plot(100 * said, 100 * got, color=colour)
         axes.scatter(100 * said, 100 * got, 8 + 150 * sizes / sizes.sum(), color=colour)
-    axes.set(xlabel="confidence (%)", ylabel="right (%)")
-    figure.legend(loc="outside upper center")
-    return figure
+        names.append(f"{name}: error {100 * calibration[f'error_{when}']:.1f} points")
+    chart.numbers_below("confidence (%)")
+    chart.legend(lines, names)
+    return chart.finish()
 
 # %% ../../nbs/report/10_prediction_figures.ipynb #ba34eaad
 def found_in_review(is_wanted: np.ndarray, probability: np.ndarray) -> np.ndarray:
@@ -63,23 +72,23 @@ def found_in_review(is_wanted: np.ndarray, probability: np.ndarray) -> np.ndarra
     shuffled = np.random.default_rng(0).permutation(len(probability))
     return is_wanted[np.lexsort((shuffled, -probability))].cumsum()
 
-# %% ../../nbs/report/10_prediction_figures.ipynb #3a0ed39d
+# %% ../../nbs/report/10_prediction_figures.ipynb #175cd0e5
 @styled()
 def review_figure(found: np.ndarray, name: str) -> Figure:
     "Precision and recall against the number reviewed, from `found_in_review`."
     longest = min(len(found), 4 * found[-1])
     reviewed = np.unique(np.linspace(1, longest, 400).astype(int))
-    figure = new_figure(5, 2.8)
-    axes = figure.subplots()
-    axes.plot(reviewed, 100 * found[reviewed - 1] / reviewed, color=COLOURS[4], label="precision")
-    axes.plot(reviewed, 100 * found[reviewed - 1] / found[-1], color=COLOURS[5], ls="--", label="recall")
-    axes.axhline(100 * found[-1] / len(found), color=COLOURS[6], lw=1, ls=":", label="precision by chance")
-    axes.set(xlabel=textwrap.fill(f"test nodes reviewed for '{name}', of {len(found):,}", 70), ylabel="%")
+    chart = Chart()
+    axes = chart.plot("percent", 130)
+    (precision,) = axes.plot(reviewed, 100 * found[reviewed - 1] / reviewed, color=COLOURS[4])
+    (recall,) = axes.plot(reviewed, 100 * found[reviewed - 1] / found[-1], color=COLOURS[5], ls="--")
+    chance = axes.axhline(100 * found[-1] / len(found), color=COLOURS[6], lw=1, ls=":")
     axes.set(xlim=(0, longest), ylim=(0, 102))
-    figure.legend(loc="outside upper center", ncols=3)
-    return figure
+    chart.numbers_below(f"test nodes reviewed for '{name}', of {len(found):,}")
+    chart.legend([precision, recall, chance], ["precision", "recall", "precision by chance"])
+    return chart.finish()
 
-# %% ../../nbs/report/10_prediction_figures.ipynb #2b1f93dc
+# %% ../../nbs/report/10_prediction_figures.ipynb #941de4b8
 MOST_POINTS = 3000
 
 
@@ -91,29 +100,25 @@ def _has_heavy_tail(values: np.ndarray) -> bool:
 def predicted_figure(truth: np.ndarray, guess: np.ndarray, label: str) -> Figure:
     "Predicted against true values. Of many nodes, a sample is drawn."
     drawn = np.random.default_rng(0).permutation(len(truth))[:MOST_POINTS]
-    figure = new_figure(4, 3.6)
-    axes, ends = figure.subplots(), [min(truth.min(), guess.min()), max(truth.max(), guess.max())]
+    chart = Chart()
+    axes, ends = chart.plot("predicted", 190), [min(truth.min(), guess.min()), max(truth.max(), guess.max())]
     if _has_heavy_tail(truth):
         linear_below = 10 ** np.floor(np.log10(np.quantile(truth[truth > 0], 0.05)))
         axes.set_xscale("symlog", linthresh=linear_below)
         axes.set_yscale("symlog", linthresh=linear_below)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter("{x:,.10g}")
     axes.plot(ends, ends, color="black", lw=0.8)
     axes.scatter(truth[drawn], guess[drawn], 7, COLOURS[4], alpha=0.4, linewidths=0, rasterized=True)
-    axes.tick_params("x", rotation=30)
-    axes.set(xlabel=textwrap.fill(f"true {label}", 50), ylabel="predicted")
-    return figure
+    chart.numbers_below(f"true {label}")
+    return chart.finish()
 
 
 @styled()
 def errors_figure(truth: np.ndarray, guess: np.ndarray) -> Figure:
     "A histogram of predicted minus true values."
     reach = np.quantile(np.abs(guess - truth), 0.98) or 1
-    figure = new_figure(4.6, 3)
-    axes = figure.subplots()
+    chart = Chart()
+    axes = chart.plot("test nodes")
     axes.hist((guess - truth).clip(-reach, reach), 31, range=(-reach, reach), color=COLOURS[4])
     axes.axvline(0, color="black", lw=0.8)
-    axes.locator_params("x", nbins=6)
-    axes.set(xlabel="predicted minus true", ylabel="test nodes")
-    return figure
+    chart.numbers_below("predicted minus true")
+    return chart.finish()

@@ -36,7 +36,8 @@ def _shortened(name: str, value: str, prefix: str) -> str:
 def _copies(element: Element, prefix: str) -> list[Element]:
     "What stands for `element` on the page: nothing, a copy, or the children of a group that only names them."
     tag = _local(element.tag)
-    if tag in ("metadata", "style"):  # a style sheet would apply to the whole page
+    is_background = element.get("id") == "patch_1"
+    if is_background or tag in ("metadata", "style"):  # a style sheet would apply to the whole page
         return []
     children = [copy for child in element for copy in _copies(child, prefix)]
     if tag in ("g", "defs") and (not children or (tag == "g" and set(element.attrib) <= {"id"})):
