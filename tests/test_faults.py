@@ -21,7 +21,7 @@ from grid_support import Puppet, assert_same_store, is_alive, run, tiny_graph, u
 import hetnb
 from hetnb import HetnbError, HetnbWarning
 from hetnb.cli.main import main
-from hetnb.grid import inputs, workers
+from hetnb.grid import record, workers
 from hetnb.grid.status import read_status
 from hetnb.grid.store import Store
 
@@ -52,7 +52,7 @@ def exit_code(process):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    return lambda: monkeypatch.setattr(inputs, "train", lambda *_: pytest.fail("it began to train"))
+    return lambda: monkeypatch.setattr(record, "train", lambda *_: pytest.fail("it began to train"))
 
 
 def records(store):
@@ -204,7 +204,7 @@ def test_a_failed_run_shows_in_the_exit_status_and_in_status(tmp_path, capsys):
 def run_in_step(barrier, store, cache, options):
     """Log each run that this launcher trains. The launchers wait for each other before each of their first three."""
     os.environ["HETNB_CACHE"] = str(cache)
-    train, trained = inputs.train, []
+    train, trained = record.train, []
 
     def in_step(*args):
         if len(trained) < 3:
@@ -212,7 +212,7 @@ def run_in_step(barrier, store, cache, options):
         trained.append(args[3])
         return train(*args)
 
-    inputs.train = in_step
+    record.train = in_step
     barrier.wait(600)
     run(store, **options)
     (cache / f"{os.getpid()}.json").write_text(json.dumps(trained))
@@ -272,7 +272,7 @@ def test_a_read_only_store_is_reported_before_training_and_still_reads(tmp_path,
 
 def run_over_quota(store):
     resource.setrlimit(resource.RLIMIT_FSIZE, (500, resource.RLIM_INFINITY))
-    inputs.train = lambda *_: os._exit(3)
+    record.train = lambda *_: os._exit(3)
     with pytest.raises(HetnbError, match=r"Cannot write .*Free some space"):
         run(store)
 

@@ -19,9 +19,9 @@ from hetnb.core.graph import make_graph
 from hetnb.core.scores import score
 from hetnb.core.splits import Splits, draw_splits
 from hetnb.grid.controls import rewired
-from hetnb.grid.inputs import run_spec
 from hetnb.grid.options import read_options
 from hetnb.grid.plan import make_plan
+from hetnb.grid.record import run_spec
 from hetnb.models.problem import Problem
 from hetnb.models.settings import Settings
 from hetnb.models.spec import MODELS

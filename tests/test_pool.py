@@ -1,11 +1,13 @@
 """The pool as a study drives it: jobs chosen on the way, deadlines, and calls with results."""
 
+import gc
 import os
 import signal
 import time
 from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 from grid_support import tiny_graph
 
@@ -66,3 +68,17 @@ def test_a_run_in_this_process_stops_at_the_deadline_and_is_no_failure(tmp_path,
         assert not list(pool.run(store.specs(plan), deadline := time.monotonic() + 600))
     assert epochs == [deadline] and not store.done() and not store.failed()
     assert [spec.key for spec in pool.run(store.specs(plan))] == list(store.done())
+
+
+def test_workers_map_the_features_and_the_graph(monkeypatch):
+    monkeypatch.setattr("hetnb.grid.scratch.MAPPED", 100)
+    plan, inputs = make_plan(graph := tiny_graph(), "native", "sage", read_launch().options)
+    spec = plan.cells[0].template
+    workers, folder = inputs.for_workers([spec])(), inputs.scratch.path
+    inputs.problem(spec)
+    monkeypatch.setattr("hetnb.grid.features.feature_matrix", None)  # a worker must not compute them again
+    x = workers.problem(spec).features
+    assert np.array_equal(x, graph.features) and not x.flags.owndata and not workers.graph.arcs.flags.owndata
+    del inputs
+    gc.collect()
+    assert not folder.exists()

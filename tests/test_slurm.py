@@ -29,7 +29,7 @@ from hetnb.grid.queue import ask, live_tasks
 from hetnb.grid.spec import RunSpec
 from hetnb.grid.status import read_status
 from hetnb.grid.store import Store
-from hetnb.grid.task import STALLS, Slot, Staged, Task, on_this_node
+from hetnb.grid.task import STALLS, PlannedRun, Staged, Task, on_this_node
 from hetnb.grid.workers import Pool
 from hetnb.models.settings import Settings
 
@@ -185,7 +185,7 @@ def test_what_cannot_be_submitted_leaves_no_store(tmp_path, no_slurm, store, mes
 
 def test_a_run_that_always_outlasts_the_time_limit_is_given_up(tmp_path, monkeypatch):
     spec = RunSpec("g", "", "", "x", "", "mlp", "", Settings(), "quick", "", "float32")
-    tasks = [Task(Staged(tmp_path, {}, b"", [], "cpu", 1, 1), [Slot(spec), Slot(replace(spec, split=1))])]
+    tasks = [Task(Staged(tmp_path, {}, b"", [], "cpu", 1, 1), [PlannedRun(spec), PlannedRun(replace(spec, split=1))])]
     monkeypatch.setattr(signal, "signal", lambda *_: None)  # the task runs in pytest's own process
 
     def time_out(pool, specs):
@@ -196,7 +196,7 @@ def test_a_run_that_always_outlasts_the_time_limit_is_given_up(tmp_path, monkeyp
     monkeypatch.setattr(Pool, "run", time_out)
     for _ in range(STALLS):
         tasks[-1]()
-    assert [len(task.slots) for task in tasks] == [2, 2, 2, 1]
+    assert [len(task.runs) for task in tasks] == [2, 2, 2, 1]
     (failure,) = Store(tmp_path).failed().values()
     assert "split 0" in failure["run"] and "Raise time" in failure["cause"]
 

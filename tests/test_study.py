@@ -175,7 +175,7 @@ def test_too_little_time_is_unclear_and_a_rerun_resumes_the_paused_run(tmp_path,
     graph, options = hetnb.csbm3h(0.9, 1, 0, nodes=300), SMALL | {"model": f"{tmp_path}/slow.py:Slow", "epochs": 200}
     result = hetnb.run_study(graph, tmp_path, time_limit="15s", patience=200, **options)
     assert result["graph_helps"] == "unclear" and "too little time" in about_verdict(result)[0]
-    had = max(len(pause["scores"]) for pause in Store(tmp_path / "runs").paused().values())
+    had = max(len(pause["scores"]) for pause in Store(tmp_path / "runs").checkpoints.paused().values())
     steps = []
     monkeypatch.setattr(time, "sleep", steps.append)
     result = hetnb.run_study(graph, tmp_path, patience=200, **options)

@@ -151,7 +151,7 @@ def test_a_study_resumes_from_its_csv_files_and_refuses_other_settings(tmp_path,
     save_npz(csbm3h(0.9, 1, 0, nodes=60, classes=2), tmp_path / "pair.npz")
     study = Study(tmp_path, (0.1, 0.9), (1.0,), (0.0,), nodes=60, seeds=1, graphs=(str(tmp_path / "pair.npz"),))
     study = replace(study, splits=2, metrics="default", overrides={"epochs": 2, "hidden": 8})
-    work.run_study(study)
+    work.run_parts(study)
     results, calls, train = Results(study), [], work._train
     assert results.finished_points == set(study.points) and results.split_scores.shape == (2, 4)
     assert set(results.real_runs.metric) == {"roc_auc"} and len(results.classes) == 2
@@ -167,7 +167,7 @@ def test_a_study_resumes_from_its_csv_files_and_refuses_other_settings(tmp_path,
 
 def test_mistakes_are_explained(tmp_path):
     with pytest.raises(HetnbError, match="Did you mean 'synthetic'"):
-        work.run_study(Study(tmp_path), ["sinthetic"])
+        work.run_parts(Study(tmp_path), ["sinthetic"])
     with pytest.raises(HetnbError, match="h_s must be"):
         dial_values("h_s", "0.2;0.4", ())
     with pytest.raises(HetnbError, match=r"no runs\.csv"):

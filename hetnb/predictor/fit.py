@@ -37,7 +37,7 @@ from ..training.train import train
 def member_of(spec: RunSpec, inputs: Inputs, fitted: Fitted) -> Member:
     "The model that the run `spec` has `fitted`, with its encoder."
     scaling = inputs.problem(spec).scaling if spec.settings.standardise else None
-    return Member(inputs.encoder(spec), inputs.model(spec), spec.settings, spec.precision, fitted, scaling)
+    return Member(inputs.features.encoder(spec), inputs.model(spec), spec.settings, spec.precision, fitted, scaling)
 
 
 def _trained_predictor(spec: RunSpec, inputs: Inputs, refit: bool) -> Predictor:

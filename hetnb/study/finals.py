@@ -52,7 +52,7 @@ def obstacle(trial: RunSpec, inputs: Inputs) -> str:
     model = inputs.model(trial)
     if not learner_of(model).saves:
         return f"{model.label} could be saved only as a pickle."
-    return why_not_portable(model, inputs.encoder(trial))
+    return why_not_portable(model, inputs.features.encoder(trial))
 
 
 class Finals:
@@ -80,7 +80,7 @@ class Finals:
         trials = [trial for trial in self.finalists if not obstacle(trial, self.inputs)]
         trials.sort(key=self.standings.score, reverse=True)
         own_models = [trial for trial in trials if trial.model_hash]
-        own_features = [t for t in trials if any(part.function for part in self.inputs.encoder(t).parts)]
+        own_features = [t for t in trials if any(part.function for part in self.inputs.features.encoder(t).parts)]
         surplus = [trial for trial in own_models if trial.model != own_models[0].model]
         surplus += [trial for trial in own_features if trial.features != own_features[0].features]
         return [trial for trial in trials if trial not in surplus]

@@ -32,10 +32,10 @@ def _candidates(
     plan: Plan, inputs: Inputs, options: Options, named: Any, repeat: Repeat, deadline: float
 ) -> list[Candidate]:
     candidates: list[Candidate] = []
-    for features in inputs.features:
+    for features in inputs.sources:
         cells, now, ready = [cell for cell in plan.cells if cell.template.features == features], time.monotonic(), None
         with until(now + (deadline - now) / 3 if candidates else max(deadline, now + 3)):
-            inputs.tune(in_repeat(cells[0].template, Repeat(split, repeat.seed)) for split in plan.splits)
+            inputs.features.tune(in_repeat(cells[0].template, Repeat(split, repeat.seed)) for split in plan.splits)
             ready = inputs.problem(in_repeat(cells[0].template, repeat))
         if ready:
             candidates += [make_candidate(cell, repeat, inputs, options, named) for cell in cells]
@@ -70,7 +70,11 @@ class StudyState:
 
     def __init__(self, searches: list[SearchPlan], inputs: Inputs, store: Store) -> None:
         self.searches, self.inputs, self.store = searches, inputs, store
-        self.records, self.interrupted, self.most_workers = Records(store.done(), paused=store.paused()), False, 1
+        self.records, self.interrupted, self.most_workers = (
+            Records(store.done(), paused=store.checkpoints.paused()),
+            False,
+            1,
+        )
         finished = self.finished()
         for key in {run.key for run in finished} - store.check_arrays(finished):
             store.forget(key)
@@ -139,7 +143,7 @@ def summary(study: StudyState) -> dict[str, Any]:
     "Why it `stopped`, what was `tried` and what was `skipped`."
     records, finished, tried, skipped = study.records, study.finished(), [], []
     for model in study.inputs.models:
-        for features in study.inputs.features:
+        for features in study.inputs.sources:
             names = {"features": features, "model": model}
             candidates = [
                 candidate
@@ -165,7 +169,7 @@ def summary(study: StudyState) -> dict[str, Any]:
             else:
                 skipped.append(names | {"why": _why_not(trials, records)})
     ready = {candidate.cell[0] for candidate in study.searches[0].candidates}
-    late = len(ready) < len(study.inputs.features) or study.has_more()
+    late = len(ready) < len(study.inputs.sources) or study.has_more()
     return {
         "stopped": "interrupted" if study.interrupted else "time" if late else "finished",
         "tried": tried,

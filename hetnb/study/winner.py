@@ -59,7 +59,9 @@ def predictions_of(graph: Graph, measured: list[Measured], held: HeldOut) -> pd.
 def _load_member(run: RunSpec, study: StudyState) -> Member:
     inputs, model = study.inputs, study.inputs.model(run)
     if folder := kept_weights(study.store, run.key):
-        fitted = learner_of(model).load(folder, run.settings, len(inputs.encoder(run).names), inputs.graph.target.width)
+        fitted = learner_of(model).load(
+            folder, run.settings, len(inputs.features.encoder(run).names), inputs.graph.target.width
+        )
     else:
         fitted = train(model, inputs.problem(run), run.settings, run.split, run.seed).fitted
     return member_of(run, inputs, fitted)
@@ -150,4 +152,4 @@ def prune(study: StudyState, finalists: Iterable[RunSpec]) -> None:
             chosen = [*standings.finished(candidate)[:1], *trials.intersection(candidate.known(study.records))]
             kept |= {run for trial in chosen for run in search.runs(trial)}
     for run in set(study.finished()) - kept:
-        shutil.rmtree(study.store.weights_of(run.key), ignore_errors=True)
+        shutil.rmtree(study.store.checkpoints.weights_of(run.key), ignore_errors=True)

@@ -188,7 +188,7 @@ def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock
     write_text(folder / "verdict.json", json.dumps(result, indent=2) + "\n")
     lead = next(run for run in winner.runs if run.features == winner.lead.features)
     hits = judged.referee.hits(judged.with_graph, judged.without)
-    write_study_page(folder, graph, study.inputs.untuned_matrix(lead), runs, base, result, predictions, hits)
+    write_study_page(folder, graph, study.inputs.features.untuned_matrix(lead), runs, base, result, predictions, hits)
     return result
 
 # %% ../../nbs/workflows/09_study.ipynb #adcd27c4
@@ -197,14 +197,14 @@ def _start_workers(study: StudyState, launch: Launch, clock: Clock) -> tuple[Wor
     if not launch.slurm:
         isolate = OWN_PROCESS.is_set() or study.inputs.graph.is_large
         return new_pool(specs, study.inputs, study.store, count, isolate), clock.deadline
-    from hetnb.grid.crew import Crew
+    from hetnb.grid.slurm_pool import SlurmPool
 
     specs = [
         run for search in study.searches for candidate in search.candidates for run in search.runs(candidate.trials[0])
     ]
-    crew = Crew(specs, study.inputs, study.store, launch.options, launch.slurm)
-    clock.start += crew.assemble()
-    return crew, clock.deadline
+    pool = SlurmPool(specs, study.inputs, study.store, launch.options, launch.slurm)
+    clock.start += pool.start()
+    return pool, clock.deadline
 
 # %% ../../nbs/workflows/09_study.ipynb #554b94fc
 def run_study(
@@ -245,9 +245,9 @@ def run_study(
     splits = f"{len(plan.splits)} splits" if len(plan.splits) > 1 else "one split"
     sizes = f"up to {len(inputs.models)} models on {splits}, for at most {duration(limit)}"
     if launch.dry_run:
-        from hetnb.grid.crew import describe_crew
+        from hetnb.grid.slurm_pool import describe_pool
 
-        print(f"{graph.name}: {sizes}.", describe_crew(store, here, launch.slurm) if launch.slurm else "", sep="\n")
+        print(f"{graph.name}: {sizes}.", describe_pool(store, here, launch.slurm) if launch.slurm else "", sep="\n")
         return {}
     settle(folder)
     findings = audit(inputs.graph, leaked := leaks(inputs.graph))

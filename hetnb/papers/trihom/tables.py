@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['TRI_HOM', 'UNRANKED', 'ENCODER_METRICS', 'metric_columns', 'dataset_table', 'score_table', 'agreement_table',
-           'paired_rows', 'gains', 'mean_ranks', 'interval_text', 'correlation_table', 'lead_table', 'lead_sentences',
-           'synthetic_table', 'encoder_table', 'encoder_correlations', 'study_tables']
+           'paired_rows', 'gains_over_mlp', 'mean_ranks', 'interval_text', 'correlation_table', 'lead_table',
+           'lead_sentences', 'synthetic_table', 'encoder_table', 'encoder_correlations', 'study_tables']
 
 # %% ../../../nbs/papers/trihom/03_tables.ipynb #92f52493
 import numpy as np
@@ -65,7 +65,7 @@ def paired_rows(results: Results, convention: str, twitch_once: bool = False) ->
     return metrics, scores
 
 
-def gains(scores: pd.DataFrame) -> pd.DataFrame:
+def gains_over_mlp(scores: pd.DataFrame) -> pd.DataFrame:
     "Each GNN's score less the MLP's."
     return scores.drop(columns="MLP").sub(scores.MLP, axis=0).add_suffix(" − MLP")
 
@@ -142,7 +142,7 @@ def synthetic_table(results: Results) -> pd.DataFrame:
     inputs = means[["h_l", "h_s", "h_f", "J_agnostic_input", "J_aware_input"]]
     inputs = inputs.set_axis([f"{name} (input)" for name in ("h_L", "h_S", "h_F", "J_agnostic", "J_aware")], axis=1)
     scores = means[["MLP", "GCN"]]
-    found = correlations(inputs.join(metric_columns(means)), scores.join(gains(scores)))
+    found = correlations(inputs.join(metric_columns(means)), scores.join(gains_over_mlp(scores)))
     table = {target: rows.r for target, rows in found.set_index("metric").groupby("target", sort=False)}
     return pd.DataFrame(table).round(3).assign(points=len(means))
 
@@ -183,13 +183,13 @@ def study_tables(results: Results) -> dict[str, pd.DataFrame]:
             metrics, scores = paired_rows(results, convention)
             found = {
                 f"table1_pearson_{convention}": correlations(metrics, scores),
-                f"table5_gain_{convention}": correlations(metrics, gains(scores)),
+                f"table5_gain_{convention}": correlations(metrics, gains_over_mlp(scores)),
                 f"table6_kendall_{convention}": correlations(metrics, scores, "kendall"),
             }
             metrics, scores = paired_rows(results, convention, twitch_once=True)
             if len(scores) < len(results.scores):
                 found[f"table1_pearson_{convention}_twitch_once"] = correlations(metrics, scores)
-                found[f"table5_gain_{convention}_twitch_once"] = correlations(metrics, gains(scores))
+                found[f"table5_gain_{convention}_twitch_once"] = correlations(metrics, gains_over_mlp(scores))
             tables |= {name: correlation_table(rows) for name, rows in found.items()}
     if len(results.encoders):
         tables |= {"encoders": encoder_table(results), "encoders_correlations": encoder_correlations(results)}
