@@ -5,6 +5,7 @@ import pytest
 
 import hetnb
 from hetnb import HetnbError, HetnbWarning
+from hetnb.cli.main import main
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits, draw_folds, draw_splits
 from hetnb.grid.options import read_options
@@ -73,3 +74,19 @@ def test_a_part_of_one_value():
     assert "test part of shop has no value but 4.5" in sentence
     with pytest.raises(HetnbError, match="r2 is undefined"):
         make_plan(graph_of(np.where(PERIOD == 1, 4.5, ROW), task="regression"), "native", "mlp", read_options())
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["a"] * 50 + ["b"] * 49 + ["c"], "no node of class 'c'"),
+        (["a"] * 9, ""),
+        ([""] * 9, ""),
+        (["a", "b"], "part of"),
+    ],
+)
+def test_info_says_what_the_parts_lack(labels, expected, tmp_path, capsys):
+    hetnb.save_npz(make_graph([(0, 1)], labels), tmp_path / "g.npz")
+    assert main(["info", str(tmp_path / "g.npz")]) == 0
+    said = capsys.readouterr().out
+    assert expected in said and ("part of" in said) == bool(expected)

@@ -115,19 +115,29 @@ def models(args: Namespace) -> int:
     return 0
 
 
+def _findings(graph: "hetnb.Graph") -> list[str]:
+    "Those of the audit, and what the parts of the graph's splits have too little of."
+    from hetnb.data.audit import audit
+    from hetnb.grid.parts import shortages
+
+    can_learn = graph.labelled.any() and graph.num_classes != 1
+    short = shortages(graph, range(len(graph.splits))) if can_learn else []
+    return audit(graph) + [shortage.sentence for shortage in short]
+
+
 def info(args: Namespace) -> int:
     "Describe and audit a graph."
-    from hetnb.data.audit import audit, column_table
+    from hetnb.data.audit import column_table
 
     graph = _graph(args)
     columns = column_table(graph)
     if args.json:
-        _print_json(_summary(graph) | {"columns": columns.to_dict("records"), "audit": audit(graph)})
+        _print_json(_summary(graph) | {"columns": columns.to_dict("records"), "audit": _findings(graph)})
     else:
         _describe(graph)
         if len(columns):
             print("\nColumns:", _left_aligned(columns), sep="\n")
-        print("\nAudit:", *(f"- {finding}" for finding in audit(graph) or ["Nothing to report."]), sep="\n")
+        print("\nAudit:", *(f"- {finding}" for finding in _findings(graph) or ["Nothing to report."]), sep="\n")
     return 0
 
 # %% ../../nbs/cli/01_commands.ipynb #33a54f04

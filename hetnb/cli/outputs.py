@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..core.errors import HetnbError
+from ..core.options import split_options
 
 # %% ../../nbs/cli/03_outputs.ipynb #834202f8
 _TABLE = r"(?i)(nodes?|edges?|links)(\..*)?"
@@ -31,7 +32,7 @@ def _inputs(args: Namespace) -> Iterator[Path]:
         yield from (its for its in data.glob("*") if re.fullmatch(_TABLE, its.name)) if data.is_dir() else [data]
     yield from (_path(given[name]) for name in ("nodes", "edges", "links") if name in given)
     for text in (given[name] for name in ("features", "model") if name in given):
-        named = [_path(part.strip()) for part in (text, text.partition("@")[0], *re.split("[,+@:]", text))]
+        named = [_path(part.strip()) for part in (text, split_options(text).name, *re.split("[,+@:]", text))]
         yield from filter(os.path.isfile, named)
     if args.command in ("export", "report"):
         results = _path(given.get("results", "results/runs"))

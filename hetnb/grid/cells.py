@@ -50,8 +50,8 @@ def _fair_points(base: Settings, model: ModelSpec, chosen: Axes, count: int, fro
         point = {name: value for name, value in point.items() if axes[name] != (None,) or name in model.options}
         if len(points) < count and point not in points:
             points.append(point)
-    if model.per_head and "hidden" not in model.given:
-        for point in (point for point in points if "hidden" in point):
+    for point in points:
+        if model.per_head and "hidden" in point and "hidden" not in model.given:
             point["hidden"] = max(1, point["hidden"] // point.get("heads", base.heads))
     return points
 

@@ -58,10 +58,8 @@ def memory_per_worker(inputs: Inputs, workers: int) -> int:
 
 def share_memory(inputs: Inputs, workers: int) -> None:
     "Tell `inputs` each worker's share of the device and of the host."
-    inputs.memory, inputs.host_memory = (
-        memory_per_worker(inputs, workers),
-        total_memory(choose_device("cpu")) // workers,
-    )
+    inputs.memory = memory_per_worker(inputs, workers)
+    inputs.host_memory = total_memory(choose_device("cpu")) // workers
 
 
 def deadline_of(options: Options) -> float:

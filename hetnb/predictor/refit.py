@@ -19,7 +19,7 @@ from ..core.clock import OutOfTime, until
 from ..core.errors import HetnbError
 from ..core.graph import Graph
 from ..models.problem import Problem
-from .folds import Measured, calibration_rows, cross_calibrated, tested_nodes, voters
+from .folds import HeldOut, Measured, calibration_rows, cross_calibrated, tested_nodes, voters
 from .member import Member
 from .outcome import Fold, outcome_of
 from .predictor import Predictor, make_predictor
@@ -57,19 +57,19 @@ def refit_members(
 
 # %% ../../nbs/predictor/11_refit.ipynb #0aab3593
 def refitted_predictor(
-    members: Sequence[Member], stack: Stack, graph: Graph, measured: Sequence[Measured]
+    members: Sequence[Member], stack: Stack, graph: Graph, measured: Sequence[Measured], held: HeldOut | None = None
 ) -> Predictor:
-    "From refitted `members` and their `stack`. Its scores and coverage stay those that were `measured`."
+    "From refitted `members` and their `stack`. Its scores and coverage stay those of `measured` and `held`."
     target, outcome, settings = graph.target, outcome_of(graph.target), members[0].settings
     splits = [each.split for each in measured]
     first_voter, outputs = voters(graph.splits, splits).argmax(axis=0), measured[0].logits.copy()
     for at, each in enumerate(measured):
         outputs[first_voter == at] = each.logits[first_voter == at]
     tested = tested_nodes(graph.splits, splits)
-    held = np.union1d(tested, graph.splits.nodes(splits[0])[1])
+    unseen = np.union1d(tested, graph.splits.nodes(splits[0])[1])
     rule = settings.metric, settings.steady
-    cut = target.choose_cut(graph.labels[held], outputs[held], *rule) if settings.threshold else 0.0
-    some = held[calibration_rows(graph, held)]
+    cut = target.choose_cut(graph.labels[unseen], outputs[unseen], *rule) if settings.threshold else 0.0
+    some = unseen[calibration_rows(graph, unseen)]
     truth, before = graph.labels[some], outputs[some]
     crossed = cross_calibrated(target, truth, before)
     fold = Fold(stack._replace(cut=cut), Calibration() if crossed is None else target.calibrate(truth, before))
@@ -80,5 +80,5 @@ def refitted_predictor(
         "calibration": outcome.reliability(truth, target.expected(before), after, kept=crossed is not None),
     }
     state = {"folds": [fold], "regions": asdict(outcome.regions.learn(graph.labels[tested], expected))}
-    predictor = make_predictor(members, graph, measured, refit=True)
+    predictor = make_predictor(members, graph, measured, refit=True, held=held)
     return replace(predictor, about=predictor.about | about, state=predictor.state | state)

@@ -114,13 +114,13 @@ class Winner:
             return None, note
         tempers = [Calibration(*its) for its in np.mean([stacked.stack.tempers for stacked in alike], axis=0).tolist()]
         stack = first.stack._replace(tempers=tempers)
-        return refitted_predictor(members, stack, self.graph, self.measured), ""
+        return refitted_predictor(members, stack, self.graph, self.measured, self.held), ""
 
     def predictor(self, refit: bool = False, end: float = math.inf) -> Predictor:
         "With `refit`, one stack that has learned from all labels, if that is done by `end`. Otherwise each repeat's."
         predictor, note = self._refitted(end) if refit else (None, "")
         if predictor is None:
-            predictor = make_predictor(list(map(self._member, self.runs)), self.graph, self.measured)
+            predictor = make_predictor(list(map(self._member, self.runs)), self.graph, self.measured, held=self.held)
         return replace(predictor, about=predictor.about | {"refit_note": note})
 
     def importance(self, end: float) -> list[dict[str, Any]]:

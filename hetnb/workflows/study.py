@@ -23,11 +23,13 @@ from ..core.files import write_text
 from ..core.graph import Graph
 from ..core.memory import OWN_PROCESS
 from ..data.audit import audit
+from ..data.explained import explanations
 from ..data.leaks import leaks
 from ..data.load import load
 from ..grid.cells import edges_of_range
 from ..grid.executor import Workers
 from ..grid.options import Launch, read_launch
+from ..grid.parts import shortages
 from ..grid.reading import divide_options
 from ..grid.runner import new_pool, share_memory
 from ..grid.status import duration
@@ -78,11 +80,8 @@ def _majority(graph: Graph, splits: set[int], metric: str) -> dict[str, float]:
 
 
 def _cautions(graph: Graph) -> list[str]:
-    dates = [
-        name
-        for name, column in (graph.columns.items() if graph.columns is not None else ())
-        if column.dtype.kind == "M"
-    ]
+    columns = () if graph.columns is None else graph.columns.items()
+    dates = [name for name, column in columns if column.dtype.kind == "M"]
     if dates and graph.splits.scheme in ("random", "stratified", "folds"):
         return [
             f"The table has dates in {dates[0]!r}, and the splits are random, so these scores may flatter a model "
@@ -250,9 +249,12 @@ def run_study(
         print(f"{graph.name}: {sizes}.", describe_pool(store, here, launch.slurm) if launch.slurm else "", sep="\n")
         return {}
     settle(folder)
-    findings = audit(inputs.graph, leaked := leaks(inputs.graph))
+    leaked, explained = leaks(inputs.graph), explanations(inputs.graph)
+    findings = audit(inputs.graph, leaked, explained)
     for finding in findings:
         warn(finding)
+    # The plan has warned of these. The decisive ones are among the verdict's reasons.
+    findings += [shortage.sentence for shortage in shortages(inputs.graph, plan.splits) if not shortage.decisive]
     print(f"Studying {graph.name}: {sizes}. Ctrl-C stops early.", file=sys.stderr)
     by_size = (1e-5 if graph.is_large else 6e-6) * (graph.num_nodes + graph.num_edges) * (2 if graph.relations else 1)
     clock = Clock(start, limit, closing=min(0.4 * limit, 6.5 + 0.007 * limit + by_size))
@@ -268,4 +270,4 @@ def run_study(
         causes = failures(study) or [row["why"] for row in summary(study)["skipped"]]
         raise HetnbError(f"No run finished. {causes[0]} A rerun goes on, perhaps with a longer time_limit.")
     with new_results(folder) as new:
-        return _conclude(Judgement(study, margin, leaked), new, findings, clock, refit)
+        return _conclude(Judgement(study, margin, leaked, list(explained)), new, findings, clock, refit)

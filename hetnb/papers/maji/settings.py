@@ -11,9 +11,11 @@ __all__ = ['PAPER_MODELS', 'PUBLISHED', 'SEARCH', 'paper_graph', 'paper_directed
 # %% ../../../nbs/papers/maji/00_settings.ipynb #17978435
 import csv
 from functools import cache
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from ...core.errors import HetnbError
+from ...core.options import join_options, split_options
 from ...grid.presets import Axes, Preset, register_group, register_preset
 from ...models.settings import Settings
 
@@ -50,7 +52,8 @@ def paper_directed(graph: Graph) -> bool:
 # %% ../../../nbs/papers/maji/00_settings.ipynb #c7f9adef
 def published_settings(graph: Graph, features: str, model: str) -> Settings:
     "The paper's selected row."
-    encoder = features.partition("@authors=")[0]  # a detail of `custom` is tried at the settings of `custom`
+    name, options = split_options(features)  # a detail of `custom` is tried at the settings of `custom`
+    encoder = join_options(name, takewhile(lambda option: option[0] != "authors", options))
     if features == "native" and graph.name.startswith(("roman_empire_", "amazon_ratings_")):
         encoder = graph.name.rpartition("_")[2]  # the authors' files are named for their encoder
     encoder = "fasttext" if encoder.startswith("fasttext:") else _STAND_INS.get(encoder, encoder)
