@@ -45,13 +45,13 @@ def test_no_test_depends_on_the_labels_unit():
 
 def test_an_error_is_shown_in_its_unit_and_r2_may_be_negative(tmp_path, monkeypatch):
     monkeypatch.setattr("hetnb.report.page.write_figure", lambda *_: [tmp_path / "cells.png"])
-    (tmp_path / "cells.png").write_bytes(b"")
+    monkeypatch.setattr("hetnb.report.page.inline_svg", lambda *_: "<svg></svg>")
     runs = RUNS.assign(r2=1 - RUNS.mae / 5000)
     assert re.fullmatch(r"3,[45]\d\d ± [\d.]+", score_table(runs).bert["sage"])
     assert re.match(r"-[34]\.\d\d ±", score_table(runs, "r2").tfidf["mlp"])
     assert 3000 < interaction_plot(runs).axes[0].get_ylim()[0] < 3500
     page = render_report(runs, tmp_path).read_text()
-    findings = re.sub("<.*?>", " ", page).rpartition("How to read this")[0]
+    findings = re.sub("<.*?>", " ", page.partition("</style>")[2]).rpartition("How to read this")[0]
     assert "chose sage with bert" in findings and "in MAE" in findings and "points" not in findings
     assert pd.read_csv(tmp_path / "tables/gains.csv").gain.between(300, 1000).all()
 

@@ -11,12 +11,14 @@ from hetnb.core.errors import HetnbError
 from hetnb.papers.maji.published import published
 from hetnb.report.findings import say
 from hetnb.report.leaderboard import leaderboard
+from hetnb.report.report import experiment_section
+from hetnb.report.summary import summary_section
 from hetnb.report.tables import score_table
 from hetnb.stats.evidence import Evidence
 from hetnb.stats.experiments import experiments, simulate_runs
 from hetnb.workflows.report import render_report, write_report
 
-pytestmark = pytest.mark.filterwarnings("ignore::hetnb.core.errors.HetnbWarning", "ignore:Glyph")
+pytestmark = pytest.mark.filterwarnings("ignore::hetnb.core.errors.HetnbWarning")
 NAMES = ["=1+1", "<i>a_b</i>", r"[5% & $x^$ #{\}", "_é中|--"]
 
 
@@ -32,9 +34,7 @@ def test_the_page_is_self_contained_and_names_stay_text(odd_report):
     page = (odd_report / "index.html").read_text()
     assert "<i>" not in page and "&lt;i&gt;a_b" in page and ">missing<" in page
     assert re.findall("<h2[^>]*>(.*?)<", page)[0] == "&lt;i&gt;a_b&lt;/i&gt;"
-    assert all(source.startswith("data:image/png") for source in re.findall('src="(.*?)"', page))
-    linked = {link for link in re.findall('href="(.*?)"', page) if not link.startswith("#")}
-    assert linked == {path.relative_to(odd_report).as_posix() for path in odd_report.glob("*/*")}
+    assert "src=" not in page and all(link.startswith(("#", "data:")) for link in re.findall('href="(.*?)"', page))
     for path in odd_report.rglob("*.csv"):
         assert not re.search(r'(^|,)"?=', path.read_text(), re.MULTILINE), path
 
@@ -48,6 +48,7 @@ def test_the_latex_compiles(odd_report):
 
 def test_every_table_and_figure_of_the_paper_has_a_counterpart(tmp_path, monkeypatch):
     monkeypatch.setattr("hetnb.report.style.figure_bytes", lambda *_, **__: b"")  # the other tests draw them
+    monkeypatch.setattr("hetnb.report.page.inline_svg", lambda *_: "<svg></svg>")
     parts = []
     scores = published("scores").query("metric == 'macro_f1' and model in ('gat', 'gat_sep', 'mlp', 'h2gcn')")
     for dataset, nodes in {"roman_empire": 22600, "amazon_ratings": 24492, "texas": 183}.items():
@@ -86,9 +87,30 @@ def test_a_table_without_final_runs_is_refused(tmp_path):
 
 
 def test_the_gap_that_could_be_missed_covers_every_tied_cell():
-    tied = [{"features": "a", "model": "gcn", "difference": -0.01, "detectable": gap} for gap in (0.02, 0.02, 0.2)]
+    cell = {"features": "a", "model": "gcn", "difference": -0.01, "n": 5}
+    tied = [cell | {"detectable": gap} for gap in (0.02, 0.02, 0.2)]
     assert "about 2.0 points could be missed" in say("ties", tied[:2])[0]
     assert "about 2.0 to 20.0 points, depending on the cell" in say("ties", tied)[0]
+
+
+def test_a_cell_with_too_few_splits_is_not_called_tied():
+    runs = simulate_runs({"a": {"sage": 0.8, "gcn": 0.75}}, noise=0.02).query("model == 'sage' or split < 2")
+    said = " ".join(experiment_section(Evidence(*experiments(runs)), alone=True).sentences)
+    assert "1 other cell had too few splits" in said and "Not shown to be worse" not in said
+
+
+def test_a_report_opens_with_its_answer_and_explains_the_names():
+    means = {"cora": {"gcn": 0.8, "mlp": 0.6}, "actor": {"gcn": 0.3, "mlp": 0.4}, "texas": {"gcn": 0.5, "mlp": 0.5}}
+    runs = pd.concat(simulate_runs({"bert@tune": its}).assign(dataset=name) for name, its in means.items())
+    main = [Evidence(one) for one in experiments(runs)]
+    section = summary_section(main)
+    assert section.headline == (
+        "The graph helps on 'cora'. The models that use the graph do worse on 'actor'. "
+        "These runs cannot tell whether the graph helps on 'texas'."
+    )
+    assert section.exhibits["summary"]["best choice"][:2].tolist() == ["gcn with bert@tune", "mlp with bert@tune"]
+    assert set(section.keys["summary"]) == {"gcn", "mlp", "bert@tune"}
+    assert summary_section(main[:1]).headline.startswith("The best choice is gcn with bert@tune")
 
 
 def test_score_table_lists_experiments_apart():
@@ -99,6 +121,7 @@ def test_score_table_lists_experiments_apart():
 
 def test_only_a_reproduction_has_the_papers_numbers_and_names_are_short(tmp_path, monkeypatch):
     monkeypatch.setattr("hetnb.report.style.figure_bytes", lambda *_, **__: b"")
+    monkeypatch.setattr("hetnb.report.page.inline_svg", lambda *_: "<svg></svg>")
     runs = simulate_runs({"native": {"gat": 0.5, "gat_sep": 0.6}}, splits=2).assign(variant="epochs=5,hidden=8")
     page = write_report(runs, tmp_path).read_text()
     assert "Table " not in page and "Maji" not in page and (tmp_path / "tables/scores.tex").exists()
@@ -116,3 +139,4 @@ def test_a_model_is_not_ranked_first_for_being_alone_on_a_graph():
     runs = pd.concat([runs, runs[runs.model == "gat"].assign(dataset="extra")])
     table, latex = leaderboard([Evidence(one) for one in experiments(runs)])
     assert table["Mean rank"].to_dict() == {"sage": "1.0", "mlp": "2.0", "gat": "3.0"} and "but extra." in latex
+    assert "*" not in table.extra["gat"]

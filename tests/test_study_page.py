@@ -3,6 +3,7 @@
 import html
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,14 @@ from hetnb.core.calibration import reliability
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits
 from hetnb.core.timeline import Timeline
+from hetnb.data.audit import audit
+from hetnb.data.leaks import leaks
+from hetnb.models.registry import list_models
 from hetnb.report import prediction_figures, study_figures
 from hetnb.report.findings import about_verdict, say
+from hetnb.report.names import features_meaning, model_meaning
 from hetnb.stats.experiments import experiments, simulate_runs
+from hetnb.workflows.advice import advice, audit_warnings
 from hetnb.workflows.study_page import write_study_page
 from hetnb.workflows.winner_section import winner_sections
 
@@ -33,7 +39,6 @@ def verdict(**changes):
         "metric": "accuracy",
         "graph_helps": "yes",
         "reasons": [],
-        "advice": [],
         "margin": 0.01,
         "margin_in_unit": 0.01,
         "best": {"features": "table", "model": "sage"},
@@ -51,35 +56,131 @@ def verdict(**changes):
         "split_scheme": "folds",
         "time": None,
         "predictor": None,
-        "search": {"stopped": "finished", "tried": [{"model": "sage", "trials": 1, "val_score": 0.8}], "skipped": []},
-        **{name: [] for name in ("one_class", "importance", "audit", "edge_of_range")},
+        "search": search("table"),
+        "data": {"nodes": NODES, "labelled": NODES, "classes": ["left", "stayed"], "shared_keys": []},
+        **{name: [] for name in ("one_class", "importance", "audit", "edge_of_range", "failed", "cautions")},
+        **{name: [] for name in ("warnings", "next_steps", "remarks")},
     } | changes
+
+
+def search(*features, stopped="finished"):
+    tried = [{"features": name, "model": "sage", "trials": 1, "val_score": 0.8} for name in features]
+    return {"stopped": stopped, "tried": tried, "skipped": []}
 
 
 def words(**changes):
     return "\n".join(about_verdict(verdict(**changes)))
 
 
-def test_the_headline_names_the_label_and_both_scores_and_advice_follows_the_reasons():
-    assert about_verdict(verdict())[0] == (
-        "Predicting '<b>churn', the test accuracy is 70.0 without the graph and 77.0 with it. "
-        "The graph helps. Use sage with table."
+def advised(causes=(), leaked=(), doubtful=None, learner="network", test_nodes=240, **changes):
+    "The keys that `advice` adds to a made-up verdict."
+    result, graph = verdict(**changes), random_graph(np.array(["left", "stayed"])[np.arange(NODES) % 2])
+    judged = SimpleNamespace(
+        **{"graph": graph, "answer": result["graph_helps"], "reasons": result["reasons"], "causes": list(causes)},
+        **{"leaks": leaked, "doubtful_gain": doubtful, "margin_in_unit": 0.01, "direction": None, "relations": {}},
+        **{"finished": [], "graph_models": ["sage"], "explaining": [], "has_more": False, "splits": [0]},
+        referee=SimpleNamespace(metric="accuracy", nodes=test_nodes),
     )
-    said = about_verdict(verdict(graph_helps="unclear", reasons=["A leak."], advice=["Drop it.", "Then rerun."]))
-    assert said[0].endswith("with it. A leak. So whether the graph helps is unclear.")
-    assert said[1:3] == ["Drop it.", "Then rerun."] and "Use sage" not in " ".join(said)
+    return advice(judged, result, pd.DataFrame({"uses_graph": [True, False], "learner": [learner, "network"]}))
 
 
-def test_a_no_gives_its_margin_in_the_scores_unit():
+def test_the_advice_of_a_yes_is_a_whole_answer():
+    headline, subject, meaning, choice, steps = advised(predictor={"note": ""})["advice"]
+    assert headline == (
+        "Yes: the graph helps to predict '<b>churn'. The score (accuracy) is 70.0 without the graph and 77.0 with it."
+    )
+    assert "300 nodes" in subject and "whether '<b>churn' is 'left' or 'stayed'" in subject
+    assert "get the right class. 100 is perfect, and a blind guess gets 50.0." in meaning
+    assert meaning.endswith("With the graph, it is better by 7.0 points (95% interval 5.0 to 9.0).")
+    assert choice.startswith("Use sage: a graph neural network") and choice.endswith("the graph, and scores 77.0.")
+    assert "hetnb predict" in steps and "hetnb predict" not in " ".join(advised()["advice"])
+
+
+def test_features_are_named_and_explained_only_where_there_was_a_choice():
+    said = words(search=search("table", "bert@tune"), best={"features": "bert@tune", "model": "sage"})
+    assert "Use sage with bert@tune" in said and "BERT, which was first fine-tuned" in said
+    assert "with table" not in words() and not features_meaning("table+own.npy")
+    assert all(map(model_meaning, list_models().model))
+
+
+def test_a_gain_that_is_not_the_gap_between_the_scores_says_why():
+    assert "before rounding" in words(score_without_graph=0.7004, against={"no_graph": gain(0.0694)})
+    tuned = {"mean": 0.77, "without_tuning_set": 0.76, "std": 0.01, "splits": 4}
+    assert "may differ from the gap" in words(score=tuned) and "76.0 in place of 77.0" in words(score=tuned)
+
+
+def test_a_no_says_to_leave_the_graph_out_and_gives_its_margin_in_the_scores_unit():
     no = {"graph_helps": "no", "against": {"no_graph": gain(-0.01, "no", 0.005), "rewired": gain(0.123)}}
-    assert "under the 1-point margin" in words(**no) and "Check passed" not in words(**no)
+    no |= {"score_without_graph": 0.77, "score_with_graph": 0.76, "best": {"features": "table", "model": "trees"}}
+    said = " ".join(advised(**no)["advice"])
+    assert said.startswith("No: the graph does not help") and "Any gain is under 1.0 points" in said
+    assert "worse by 1.0 points (95% interval 0.5 to 1.5)" in said and "It needs no graph" in said
+    assert "Leave the graph out" in said and "the study tried sage" in said and "Check passed" not in words(**no)
     said = words(**no, metric="mae", task="regression", margin_in_unit=41.5)
-    assert "under the margin of 41.5 in MAE" in said and "raises the MAE by 0.01" in said and "point" not in said
+    assert "under 41.5 in MAE" in said and "worse by 0.01 in MAE" in said and "point" not in said
 
 
-def test_a_failed_run_and_a_missing_side_are_put_in_words():
-    said = words(graph_helps="unclear", reasons=["It lacks a side."], against={}, score_with_graph=None, failed=["Oh."])
-    assert said.startswith("This study predicts '<b>churn'. It lacks a side.") and "1 run failed. Oh." in said
+@pytest.mark.parametrize(
+    ("cause", "why"),
+    [
+        ("wide_interval", "could be anything from -2.0 to 6.0 points"),
+        ("single_model_gains", "The best single model gains"),
+        ("rewired", "drawn at random"),
+        ("chain", "order of the words"),
+    ],
+)
+def test_an_unclear_gives_its_cause_in_the_headline_and_the_labels_that_would_settle_it(cause, why):
+    doubtful = gain(0.02, "unclear", 0.04)
+    found = advised([cause], doubtful=doubtful, graph_helps="unclear", against={"no_graph": doubtful})
+    assert found["advice"][0].startswith("It is unclear") and why in found["advice"][0]
+    assert found["next_steps"] == ["About 900 more labelled nodes, beside these 300, should settle it in a new study."]
+    said = " ".join(found["advice"])
+    assert "from 2.0 worse to 6.0 better" in said and "Until that is settled, use sage" in said
+
+
+@pytest.mark.parametrize(
+    ("cause", "step"),
+    [
+        ("leak", "--columns"),
+        ("undated_edges", "--edge-time"),
+        ("thin_part", "more labels"),
+        ("no_graph_model", "leave --model out"),
+        ("too_little_time", "--time-limit"),
+        ("failed_runs", "made those runs fail"),
+        ("not_learned", "the right column"),
+    ],
+)
+def test_a_fault_has_a_remedy_and_nothing_is_recommended(cause, step):
+    faulty = {"graph_helps": "unclear", "reasons": ["A fault."], "predictor": {"note": ""}}
+    found = advised([cause], **faulty)
+    assert found["advice"][0].endswith("with it. A fault.") and step in " ".join(found["next_steps"])
+    assert "Nothing is recommended yet" in words(**faulty) and "recommended model" not in words(**faulty)
+
+
+def test_the_audits_findings_are_warnings_unless_they_are_harmless():
+    labels = np.arange(NODES) % 2
+    features = np.column_stack([labels, np.arange(NODES) // 4])
+    graph = make_graph([(0, 1)], labels, features=features, text=["", *map(str, range(1, NODES))])
+    findings = audit(graph, leaked := leaks(graph))
+    leak, copies = audit_warnings(findings, leaked)
+    assert len(findings) == 4 and "every score here is too good" in leak and "exactly the same features" in copies
+    few = "Identical texts across splits: 9 of 1,000 test nodes"
+    assert list(audit_warnings([few, "Something new."], [])) == ["Something new."]
+
+
+def test_what_the_study_lacked_is_a_warning():
+    assert advised()["warnings"] == []
+    lacks = {"failed": ["gat: Oh.", "gcn: Oh."], "cautions": ["Dates."], "search": search("table", stopped="time")}
+    found = advised(learner="trees", test_nodes=144, **lacks)
+    few, failed, no_gnn, caution = found["warnings"]
+    assert "only 144 nodes" in few and failed.startswith("2 runs failed") and failed.endswith("gat: Oh.")
+    assert no_gnn.startswith("No graph neural network") and "--time-limit" in no_gnn and caution == "Dates."
+    assert found["advice"][1:5] == [f"Warning: {warning}" for warning in found["warnings"]]
+
+
+def test_a_missing_side_has_no_scores_to_compare():
+    said = words(graph_helps="unclear", reasons=["It lacks a side."], against={}, score_with_graph=None)
+    assert said.startswith("It is unclear whether the graph helps to predict '<b>churn'. It lacks a side.\n")
 
 
 @pytest.mark.parametrize(
@@ -111,14 +212,15 @@ def test_a_control_is_a_check_and_has_no_figure(control, answer, overall, expect
 )
 def test_each_relation_gets_its_answer(answers, expected):
     relations = {name: {"alone": gain(0, a), "needed": gain(0, b)} for name, (a, b) in answers.items()}
-    assert f"Of the relations: {expected}" in words(relations=relations)
+    assert f"one quick model: {expected}" in words(relations=relations)
 
 
 def test_one_rule_says_what_is_tied():
     cheap = {"features": "table", "model": "gcn", "seconds": 0.001, "best_seconds": 12.3, "difference": -0.004}
-    assert "cheapest" not in words(cheapest=cheap)
+    assert "If speed matters" not in words(cheapest=cheap) and "No other model is tied" in words(cheapest=cheap)
     tied = [cheap | {"detectable": 0.01}]
-    assert "gcn with table: under 0.01 s to train against 12 s" in words(cheapest=cheap, tied=tied)
+    said = words(cheapest=cheap, tied=tied)
+    assert "behind it by 0.4 points: gcn. If speed matters, gcn trains in under 0.01 s, against 12 s." in said
     (one,) = experiments(simulate_runs({"table": {"sage": 0.77, "gcn": 0.76, "mlp": 0.7}}, noise=0.001))
     bars = study_figures.models_figure(one, verdict(tied=tied)).axes[0].containers
     assert [bar[0].get_markerfacecolor() == "white" for bar in bars] == [False, False, True]
@@ -140,9 +242,9 @@ def test_a_refitted_model_keeps_the_measured_score():
 
 
 def page_of(folder, graph, result, predictions, hits, means, monkeypatch):
-    "The page's text, and the names of its figures."
+    "The page's text, and the titles of its open tables and figures."
     monkeypatch.setattr("hetnb.report.page.write_figure", lambda _, stem: [folder / "picture.png"])
-    (folder / "picture.png").write_bytes(b"")
+    monkeypatch.setattr("hetnb.report.page.inline_svg", lambda *_: "<svg></svg>")
     runs = simulate_runs({"table": means}, splits=4, noise=means["mlp"] / 100, metric=result["metric"])
     runs = pd.concat([runs, runs[runs.model == "sage"].assign(variant="control=rewired", graph_hash="other")])
     runs.attrs["results"] = str(folder / "runs")
@@ -153,7 +255,7 @@ def page_of(folder, graph, result, predictions, hits, means, monkeypatch):
     assert "<b>" not in page
     text = html.unescape(re.sub(r"<style>.*?</style>|<.*?>", " ", page, flags=re.S))
     assert not re.search(r"\b(nan|inf|None)\b|\{", text)
-    return text, re.findall('<img alt="(.*?)"', page)
+    return " ".join(text.split()), re.findall("<h3>(.*?)</h3>", page)
 
 
 def random_graph(labels, **options):
@@ -176,11 +278,12 @@ def test_the_page_of_a_quantity_is_in_its_unit(tmp_path, monkeypatch):
     hits = {"ours": np.abs(error), "theirs": 900.0}
     text, figures = page_of(tmp_path, graph, result, predictions, hits, {"sage": 366.0, "mlp": 900.0}, monkeypatch)
 
-    assert "the test MAE is 900 without the graph and 366.7 with it" in text and "lowers the MAE by 533.3" in text
-    assert "Their MAE is 700, against 200 for the other 200" in text and "always guessing the median is 2,006" in text
-    assert "for 88.4% of the test nodes, and are 1,500 wide" in text and "no guarantee" in text
-    assert "Training has 100 labelled nodes, from 1970-01-01 to 1970-04-10" in text
-    assert "correlation of neighbours' values" in text and "points" not in text and "Confusion" not in text
+    assert "The error (MAE) is 900 without the graph and 366.7 with it" in text and "better by 533.3 in MAE" in text
+    assert "Their MAE is 700, against 200 for the other 200" in text and "a blind guess gets 2,006" in text
+    assert "Can its ranges be trusted? Yes. " in text
+    assert "for 88.4% of the test nodes, and is 1,500 wide" in text and "no guarantee" in text
+    assert "by 'sold'" in text and "learn from 100 labelled nodes, from 1970-01-01 to 1970-04-10" in text
+    assert "correlation of neighbours' values" in text and "points" not in text and "guessed" not in text
     assert figures[:2] == ["What the graph adds", "What each relation adds"]
     assert {"Predicted against true values", "The errors"} < set(figures)
 
@@ -200,17 +303,22 @@ def test_the_page_of_classes_says_what_to_expect_in_use(tmp_path, monkeypatch):
     coverage = {"level": 0.9, "covered": 0.912, "size": 1.4, "guaranteed": True, "by_class": {"a": 0.93, "b": 0.88}}
     saved = {"note": "", "refit": True, "calibration": calibration, "coverage": coverage}
     hits = {"ours": predictions.label == predictions["class"], "theirs": False}
-    result, graph = verdict(metric="roc_auc", predictor=saved), random_graph(predictions.label)
+    result = verdict(metric="roc_auc", predictor=saved, warnings=["<b>Beware."], next_steps=["Go on."])
+    graph = random_graph(predictions.label)
     text, figures = page_of(tmp_path, graph, result, predictions, hits, {"sage": 0.77, "mlp": 0.7}, monkeypatch)
 
     assert "100 test nodes had no labelled neighbour" in text and "Their ROC AUC is 0.0, against 100.0" in text
-    assert "Of the 10 test nodes likeliest to be 'card fraud', 10 are" in text and "--class 'card fraud'" in text
+    first_screen = text.partition("How sure is that?")[0]
+    assert all(part in first_screen for part in ("Yes: the graph", "<b>Beware.", "What to use Use sage", "Go on."))
+    assert model_meaning("mlp") in text and "the percentage of the guesses of this class that are right" in text
+    assert "likeliest to be 'card fraud', 10 really are" in text and "--class 'card fraud'" in text
     assert "should not be taken at face value" in text and "left uncalibrated" in text
-    assert "for 91.2% of the test nodes" in text and "'b', at 88%" in text and "no guarantee" not in text
-    assert {"Confusion matrix", "A list to review"} < set(figures)
-    for other_rule in ("Variants and controls", "Cells against the best", "Models by graphs"):
+    assert "for 91.2% of the test nodes" in text and "'b', at 88.0%" in text and "no guarantee" not in text
+    assert {"True against guessed classes", "A list to review"} < set(figures)
+    for other_rule in ("Variants and controls", "Cells against the best", "Models by graphs", "Other metrics"):
         assert other_rule not in text
-    assert (tmp_path / "tables/against_best.csv").exists() and (tmp_path / "leaderboard.tex").exists()
+    for name in ("against_best", "scores", "homophily", "leaderboard"):
+        assert (tmp_path / f"tables/{name}.csv").exists()
 
 
 def test_a_few_test_nodes_and_no_saved_model_leave_out_what_they_cannot_show():
@@ -223,6 +331,11 @@ def test_a_few_test_nodes_and_no_saved_model_leave_out_what_they_cannot_show():
 def test_calibration_is_not_blamed_for_what_chance_explains():
     found = {"error_after": 0.09, "error_before": 0.2}
     assert "too few to tell" in say("calibration", found, 0.06, template="study_page.txt")[0]
+
+
+@pytest.mark.parametrize(("covered", "answer"), [(0.89, "Yes."), (0.85, "too few to tell"), (0.7, "too narrow")])
+def test_ranges_that_miss_too_often_are_not_trusted(covered, answer):
+    assert answer in say("ranges", {"level": 0.9, "covered": covered, "size": 1}, 0.03, template="study_page.txt")[0]
 
 
 def test_a_list_to_review_is_not_flattered_by_the_order_of_the_rows():

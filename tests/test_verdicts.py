@@ -15,7 +15,7 @@ from hetnb.core.target import Classes
 from hetnb.data.audit import audit
 from hetnb.stats.jackknife import gain_of, jackknife, random_groups
 from hetnb.stats.linked_groups import linked_groups
-from hetnb.workflows.advice import advice
+from hetnb.workflows.advice import next_steps, remarks
 from hetnb.workflows.judging import verdict_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning")
@@ -26,21 +26,21 @@ def test_edges_that_repeat_a_postcode_get_no_yes(tmp_path):
     drawn = graphs.postcodes(Draw(2000, 0))
     judged = judge(drawn, tmp_path, ["trees_graph", "label_propagation"], **BRIEF)
     assert judged.answer != "yes" and judged.gains["no_graph"]["gain"] < 0.01
-    assert "'postcode' explains the edges" in " ".join(advice(judged))
+    assert "'postcode' explains the edges" in " ".join(remarks(judged))
     assert any("postcode" in finding and "edges" in finding for finding in audit(drawn.load()))
 
 
 def test_the_direction_of_the_arcs_is_tried_and_reported(tmp_path):
     judged = judge(graphs.pointed_arcs(Draw(2000, 0), strength=2.7), tmp_path, TREES, **BRIEF)
     assert judged.answer == "yes" and judged.gains["no_graph"]["gain"] > 0.05
-    assert judged.direction["answer"] == "yes" and "direction of the arcs matters" in advice(judged)[0]
+    assert judged.direction["answer"] == "yes" and "direction of the edges matters" in remarks(judged)[0]
 
 
 def test_a_no_says_what_was_tried_and_that_a_listing_is_no_direction(tmp_path):
     draw = Draw(2000, 0)
     drawn = draw.labelled(np.sort(draw.near(draw.rng.random(2000), 3), axis=1), 30 * draw.signal, directed=True)
     judged = judge(drawn, tmp_path, ["label_propagation"], **BRIEF)
-    tried, direction = advice(judged)
+    tried, direction = remarks(judged)
     assert judged.answer == "no" and "tried label_propagation" in tried and "order of the rows" in direction
 
 
@@ -66,7 +66,7 @@ def test_cliques_gain_about_what_a_column_that_names_them_gains(tmp_path):
 
 def test_an_unclear_says_how_many_more_labels_would_settle_it(tmp_path):
     judged = judge(graphs.hidden_trait(Draw(300, 0)), tmp_path, TREES, **BRIEF)
-    assert judged.answer == "unclear" and "more labelled nodes, beside these 300" in advice(judged)[0]
+    assert judged.answer == "unclear" and "more labelled nodes, beside these 300" in next_steps(judged)[0]
     verdict = verdict_of(judged)
     assert verdict["cheapest"]["model"] in {verdict["best"]["model"], *(its["model"] for its in verdict["tied"])}
 

@@ -12,6 +12,8 @@ from typing import Any
 
 import pandas as pd
 
+from ..core.errors import counted
+from .names import features_meaning, model_meaning
 from .page import TEMPLATES
 from .tables import mean_and_std
 from .units import amount, shown
@@ -24,14 +26,24 @@ def _some(names: Iterable[str], most: int = 6) -> str:
     return "; ".join(names[:most]) + (f"; and {len(names) - most} more" if len(names) > most else "")
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], last_word: str = "and") -> str:
     "Such as `a, b and c`."
     *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {last_word} {last}" if others else last
 
 
 def _seconds(seconds: float) -> str:
     return "under 0.01 s" if seconds < 0.01 else f"{seconds:,.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
+
+
+def _as_shown(value: float, metric: str) -> float:
+    "The number that the reader sees."
+    return float(shown(value, metric).replace(",", ""))
+
+
+def _paragraph(text: str) -> str:
+    "`text` on one line, so that a clause that is left out does not end the paragraph."
+    return " ".join(text.split())
 
 
 def _is_a_span(written: Any) -> bool:
@@ -59,13 +71,17 @@ TEMPLATES.globals.update(ALPHA=ALPHA, METRICS=METRICS)
 TEMPLATES.tests.update(known=pd.notna)
 TEMPLATES.filters.update(
     amount=amount,
+    as_shown=_as_shown,
     by_worth=_by_worth,
     cell=lambda row: f"{row['model']} with {row['features']}",
-    counted=lambda number, noun: f"{number:,} {noun}" + ("" if number == 1 else "s"),
+    counted=counted,
+    features_meaning=features_meaning,
     is_a_span=_is_a_span,
     listed=listed,
     mean_and_std=mean_and_std,
     metric=METRIC_NAMES.get,
+    model_meaning=model_meaning,
+    paragraph=_paragraph,
     percent="{:z.0%}".format,
     quoted="'{}'".format,
     seconds=_seconds,
@@ -77,7 +93,7 @@ TEMPLATES.filters.update(
 def say(macro: str, *arguments: Any, template: str = "findings.txt") -> list[str]:
     "The paragraphs that a macro prints, each on one line."
     text = getattr(TEMPLATES.get_template(template).module, macro)(*arguments)
-    return [" ".join(paragraph.split()) for paragraph in re.split(r"\n\s*\n", text) if paragraph.strip()]
+    return [_paragraph(paragraph) for paragraph in re.split(r"\n\s*\n", text) if paragraph.strip()]
 
 
 def about_verdict(result: Mapping[str, Any]) -> list[str]:

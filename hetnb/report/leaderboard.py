@@ -46,7 +46,8 @@ def _column(evidence: Evidence) -> dict[str, Standing]:
     tied = dict(zip(others, p >= ALPHA, strict=True))
     texts = {cell: mean_and_std(scores[cell], one.metric, counts.max()) for cell in cells.values()}
     return {
-        model: Standing(texts[cell], merits[cell], cell == best, tied.get(cell, False)) for model, cell in cells.items()
+        model: Standing(texts[cell], merits[cell], cell == best and len(cells) > 1, tied.get(cell, False))
+        for model, cell in cells.items()
     }
 
 

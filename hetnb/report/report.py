@@ -10,8 +10,9 @@ from collections.abc import Sequence
 
 from . import figures
 from .findings import say
+from .names import name_key
 from .page import Section
-from .tables import graph_table, other_scores, per_class_f1_of, readable, score_grid, settings_table
+from .tables import graph_table, other_scores, per_class_f1_of, rounded, score_grid, settings_table
 from ..stats.comparisons import best_cell, best_cells_of, chosen_scores, paired_tests_of
 from ..stats.controls import variant_effects_of
 from ..stats.evidence import Evidence, Predictions
@@ -29,18 +30,17 @@ def _add_encoders(section: Section, evidence: Evidence) -> None:
     shown["heat_map"] = figures.heat_map(one)
     if len(gains):
         section.sentences += say("gains", one, gains, spreads)
-        shown |= {
-            "gains_plot": figures.gains_plot(one, gains),
-            "gains": readable(gains.drop(columns=["t", "method"]), one.metric),
-        }
-    if len(spreads):
+        if len(gains) > 1:  # a chart of one gain would only repeat its sentence
+            shown["gains_plot"] = figures.gains_plot(one, gains)
+        shown["gains"] = rounded(gains.drop(columns=["t", "method"]), one.metric)
+    if len(spreads) and len(one.graph_models) > 1:
         shown["rank_chart"] = figures.rank_chart(one)
     if len(ranks):
         section.sentences += say("ranks", contrasts, swaps, sign_flip_can_reject(contrasts))
     models = [len(paired_means(one, row.features_a, row.features_b)) for row in ranks.itertuples()]
-    shown["ranks"] = readable(ranks.assign(models=models))
-    shown["inversions"] = readable(swaps.drop(columns=["swapped", "t", "detectable", "method"]), one.metric)
-    shown["spreads"] = readable(spreads, one.metric)
+    shown["ranks"] = rounded(ranks.assign(models=models))
+    shown["inversions"] = rounded(swaps.drop(columns=["swapped", "t", "detectable", "method"]), one.metric)
+    shown["spreads"] = rounded(spreads, one.metric)
 
 
 def add_class_figure(section: Section, name: str, one: Experiment, model: str) -> None:
@@ -56,15 +56,18 @@ def experiment_section(evidence: Evidence, alone: bool) -> Section:
     said = say("coverage", one) + say("best", one, cells, chosen_scores(one))
     said += say("effects", effects.set_index("effect").to_dict("index"), one.metric)
     said += say("one_class", one_class_cells(one).to_dict("records"))
-    shown = {"scores": score_grid(one), "interaction": figures.interaction_plot_of([one])}
+    shown = {"scores": score_grid(one)}
+    if len(one.cells) > 1:
+        shown["interaction"] = figures.interaction_plot_of([one])
     section = Section(one.label, said, shown, one.metric, "" if alone else one.label)
+    section.keys["scores"] = name_key(one.models, one.features)
     if len(one.features) > 1:
         _add_encoders(section, evidence)
     if alone or len(one.features) > 1:
         add_class_figure(section, "class_f1", one, best_cell(one)[1])
     pairs = paired_tests_of(evidence).drop(columns=["t", "t_plain", "mean_a", "mean_b", "method"])
     tests = {"variance": effects, "against_best": cells.drop(columns=["t", "method"]), "pairs": pairs}
-    shown |= {name: readable(table, one.metric) for name, table in tests.items()}
+    shown |= {name: rounded(table, one.metric) for name, table in tests.items()}
     shown |= {"other_scores": other_scores(one), "settings": settings_table(one)}
     return section
 
@@ -72,5 +75,5 @@ def experiment_section(evidence: Evidence, alone: bool) -> Section:
 def overview(found: Sequence[Experiment], main: Sequence[Experiment], predictions: Predictions | None) -> Section:
     "The graphs of the `main` experiments, and what each variant in `found` changes."
     variants = variant_effects_of(found, predictions).drop(columns=["t", "method"])
-    shown = {"graphs": readable(graph_table(main)), "variants": readable(variants)}
+    shown = {"graphs": rounded(graph_table(main)), "variants": rounded(variants)}
     return Section("Graphs and controls", [], shown, found[0].metric)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SUMMARY', 'mean_and_std', 'cell_grid', 'score_grid', 'score_table', 'graph_table', 'other_scores', 'settings_table',
-           'per_class_f1_of', 'readable']
+           'per_class_f1_of', 'rounded']
 
 # %% ../../nbs/report/02_tables.ipynb #fb187e3d
 from collections.abc import Callable, Mapping, Sequence
@@ -116,7 +116,7 @@ def _interval(low: float, high: float, metric: str) -> str:
     return "" if pd.isna(low) else f"[{shown(low, metric, 2)}, {shown(high, metric, 2)}]"
 
 
-def readable(table: pd.DataFrame, metric: str = OTHER_SCORE) -> pd.DataFrame:
+def rounded(table: pd.DataFrame, metric: str = OTHER_SCORE) -> pd.DataFrame:
     "An analysis as text, without its blank columns. A column `metric` gives each row its own."
     metrics, text = list(table.get("metric", [metric] * len(table))), {}
     for column in table.columns:

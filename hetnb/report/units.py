@@ -16,9 +16,7 @@ def factor(metric: str) -> int:
 
 def shown(value: float, metric: str, digits: int = 1, signed: bool = False) -> str:
     "The bare number. A share has `digits` decimals, and an error four significant digits."
-    if METRICS[metric].is_error:
-        return METRICS[metric].shown(value + 0.0, signed)  # the sum turns -0.0 into 0.0
-    return f"{100 * value:{'+' if signed else ''}z.{digits}f}"
+    return METRICS[metric].shown(value, signed, digits)
 
 
 def amount(difference: float, metric: str) -> str:

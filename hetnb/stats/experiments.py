@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import HetnbError, unknown_name, warn
+from ..core.options import base_name
 from ..core.scores import SCORES, Score, scores_for
 from ..io.run_table import EXPERIMENT, OTHER_SCORE, SETTINGS, as_runs, editions
 
@@ -31,7 +32,7 @@ METRIC_NAMES = {name: each.title for name, each in METRICS.items()}
 
 def family(features: str) -> str:
     "A name without its path or options: `bert` for `bert@layer=6`."
-    return features.split("@")[0].split(":")[0].split(" [")[0].lower()
+    return base_name(features).split(":")[0].split(" [")[0].lower()
 
 
 def in_order(names: Iterable[str], known: Sequence[str]) -> list[str]:

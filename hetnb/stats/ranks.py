@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ..core.errors import unknown_name, warn
+from ..core.errors import counted, unknown_name, warn
 from .comparisons import with_holm
 from .evidence import ESTIMATE, Evidence
 from .experiments import Experiment
@@ -62,7 +62,7 @@ def contrasts_of(evidence: Evidence, family: str = "all") -> pd.DataFrame:
         splits, tested = int(table.n.max()), table.p_sign_flip.count()
         warn(
             f"{one.label}: the sign-flip test cannot reject at all. With {splits} splits its smallest p is "
-            f"{smallest_sign_flip_p(splits):.2g}, and Holm's correction is over {tested} contrast(s). "
+            f"{smallest_sign_flip_p(splits):.2g}, and Holm's correction is over {counted(tested, 'contrast')}. "
             "No inversion can count as supported; read the corrected test, or run more splits."
         )
     clear = ((low > TINY) | (high < -TINY)) & (table.p_sign_flip_holm < ALPHA)

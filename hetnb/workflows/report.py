@@ -22,8 +22,10 @@ from ..papers.maji.exhibits import amend_overview, amend_section, reproduces
 from ..papers.maji.published import MODEL_ORDER, against_published_of, label_stand_ins, paper_dataset
 from ..report.findings import say
 from ..report.leaderboard import leaderboard
+from ..report.names import name_key
 from ..report.page import Section, words, write_page
 from ..report.report import experiment_section, overview
+from ..report.summary import summary_section
 from ..report.table_files import to_csv
 from ..stats.controls import base_of, control_of
 from ..stats.evidence import Evidence
@@ -45,7 +47,7 @@ def noting_warnings() -> Iterator[list[str]]:
 def report_sections(
     runs: pd.DataFrame, folder: Path, metric: str | None, predictions: Predictions | None
 ) -> list[Section]:
-    "A section for each experiment, and three that close the page. Writes `cells.csv` and `leaderboard.tex`."
+    "A summary, a section for each experiment, and three that close the page. Writes `cells.csv` and `leaderboard.tex`."
     page = []
     with noting_warnings() as notes:
         found = list(map(label_stand_ins, experiments(runs, metric, MODEL_ORDER)))
@@ -57,6 +59,8 @@ def report_sections(
         page.append(overview(found, plain, predictions))
         amend_overview(page[-1], found, main)
         page[-1].exhibits["leaderboard"], latex = leaderboard(main, own_metrics=metric is None)
+        page[-1].keys["leaderboard"] = name_key(page[-1].exhibits["leaderboard"].index)
+        page.insert(0, summary_section(main))
     if len(found) > len({one.dataset for one in found}):
         notes.append("Runs that differ in graph, splits, preset, variant, precision or protocol are never pooled.")
     if any(one.dataset == "sample" for one in found):

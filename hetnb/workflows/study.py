@@ -164,7 +164,6 @@ def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock
         "task": graph.target.task,
         "label": graph.provenance.get("label"),
         "time": graph.provenance.get("time") if graph.timeline else None,
-        "advice": advice(judged),
         "effects": effects[["share", "range", "p", "left_out"]].to_dict("index"),
         "one_class": one_class_cells(base).to_dict("records"),
         "tuning_splits": base.tuning_splits,
@@ -184,6 +183,7 @@ def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock
     busy = study.useful_seconds() / (study.most_workers * seconds)
     result["search"] = summary(study) | {"time_limit": clock.limit, "seconds": seconds, "busy": busy}
     result = json.loads(json.dumps(result, default=lambda number: number.item()), parse_constant=lambda _: None)
+    result |= advice(judged, result, runs)
     write_text(folder / "verdict.json", json.dumps(result, indent=2) + "\n")
     lead = next(run for run in winner.runs if run.features == winner.lead.features)
     hits = judged.referee.hits(judged.with_graph, judged.without)

@@ -84,6 +84,10 @@ def _add_review(section: Section, test: pd.DataFrame) -> None:
         section.exhibits["review"] = figures.review_figure(found, str(name))
 
 # %% ../../nbs/workflows/07_winner_section.ipynb #38dd0151
+def _coverage(result: Mapping[str, Any]) -> list[str]:
+    return say("coverage", result, template="verdict.txt")
+
+
 def _add_cold_nodes(section: Section, test: pd.DataFrame, scorer: Scorer) -> None:
     said, section.exhibits["cold"] = cold_nodes(test, scorer, section.metric)
     section.sentences += said
@@ -101,13 +105,14 @@ def _of_classes(target: Classes, result: Mapping[str, Any], test: pd.DataFrame) 
         "confusion": figures.confusion_figure(test.label, test["class"]),
         "classes": class_table(test.label, test["class"]),
     }
-    errors = Section("The winner", tell("tested", result, "the commonest class"), exhibits, result["metric"])
+    errors = Section("Where the model is right and wrong", tell("tested", result), exhibits, result["metric"])
     _add_review(errors, test)
     _add_cold_nodes(errors, test, partial(_class_score, target, result["metric"]))
     trust = Section("Can the probabilities be trusted?")
     if result["predictor"]:
         calibration = result["predictor"]["calibration"]
         trust.sentences = tell("calibration", calibration, chance_error(calibration["after"]))
+        trust.sentences += _coverage(result)
         trust.exhibits["reliability"] = figures.reliability_figure(calibration)
     return errors, trust
 
@@ -115,8 +120,7 @@ def _of_classes(target: Classes, result: Mapping[str, Any], test: pd.DataFrame) 
 @winner_sections.register
 def _of_a_quantity(target: Quantity, result: Mapping[str, Any], test: pd.DataFrame) -> tuple[Section, Section]:
     metric, truth, guess = result["metric"], test.label.to_numpy(float), test.prediction.to_numpy(float)
-    said = tell("tested", result, "the median" if metric == "mae" else "the mean")
-    said += tell("errors", *np.quantile(np.abs(guess - truth), [0.5, 0.9]))
+    said = tell("tested", result) + tell("errors", *np.quantile(np.abs(guess - truth), [0.5, 0.9]))
     exhibits = {
         "predicted": figures.predicted_figure(truth, guess, result.get("label") or "value"),
         "errors": figures.errors_figure(truth, guess),
@@ -125,5 +129,10 @@ def _of_a_quantity(target: Quantity, result: Mapping[str, Any], test: pd.DataFra
     def scorer(rows: pd.DataFrame) -> float:
         return target.score(rows.label.to_numpy(float), rows[["prediction"]].to_numpy(float))[metric]
 
-    _add_cold_nodes(errors := Section("The winner", said, exhibits, metric), test, scorer)
-    return errors, Section("Can the intervals be trusted?")
+    errors, trust = Section("How large the errors are", said, exhibits, metric), Section("Can its ranges be trusted?")
+    _add_cold_nodes(errors, test, scorer)
+    if said := _coverage(result):
+        found = result["predictor"]["coverage"]
+        by_chance = math.sqrt(found["level"] * (1 - found["level"]) / len(test))
+        trust.sentences = [" ".join(tell("ranges", found, by_chance) + said)]
+    return errors, trust

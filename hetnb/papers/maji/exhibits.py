@@ -27,7 +27,7 @@ from ...report.findings import say
 from ...report.page import Section
 from ...report.report import add_class_figure
 from ...report.table_files import MISSING
-from ...report.tables import SUMMARY, graph_table, other_scores, readable, score_grid
+from ...report.tables import SUMMARY, graph_table, other_scores, rounded, score_grid
 from ...stats.comparisons import paired_tests_of
 from ...stats.controls import base_of, control_of, side_by_side, tagged
 from ...stats.evidence import Evidence, Predictions
@@ -128,7 +128,7 @@ def _graphs(main: Sequence[Experiment]) -> pd.DataFrame:
     ours, theirs = graph_table(main), published("datasets").set_index("dataset")
     theirs = theirs.reindex(ours.graph.map(names))[SUMMARY].set_axis(ours.graph).dropna()
     both = pd.concat({"ours": ours.set_index("graph"), "paper": theirs}, names=["source"]).swaplevel()
-    return readable(both.loc[ours.graph].reset_index())
+    return rounded(both.loc[ours.graph].reset_index())
 
 
 def _by_graph(found: Sequence[Experiment]) -> pd.DataFrame:
@@ -175,8 +175,8 @@ def amend_overview(section: Section, found: Sequence[Experiment], main: Sequence
         shown["graphs"] = _graphs(plain)
         if len(single := [one for one in plain if len(one.features) == 1]) > 1:
             shown["by_graph"] = _by_graph(single)
-        shown["gat_sep"] = readable(pd.concat(_gat_tests(each).astype(object) for each in main))
+        shown["gat_sep"] = rounded(pd.concat(_gat_tests(each).astype(object) for each in main))
     capacity = [capacity_controls(each.experiment, found, each.predictions) for each in main]
-    shown["capacity"] = readable(pd.concat(capacity))
+    shown["capacity"] = rounded(pd.concat(capacity))
     if any(map(reproduces, plain)):
         shown["not_run"] = rows_not_run(found)
