@@ -357,3 +357,12 @@ def test_one_placeholder_is_counted_in_the_singular():
     films = pd.DataFrame({"director": ["Ozu", "Ozu", "Varda", "Varda", "unknown"], "label": list("ababa")})
     with pytest.warns(HetnbWarning, match="1 key of the link 'director' is 'unknown'"):
         hetnb.load(films, link="director")
+
+
+def test_a_link_table_may_have_more_columns_if_their_names_say_which_to_read():
+    nodes = pd.DataFrame({"id": list("pqrs"), "label": list("abab")})
+    devices = pd.DataFrame({"Remarks": ["", "lost", "", ""], "id": list("pqrs"), "Device": list("xxyy")})
+    with pytest.warns(HetnbWarning, match="read from 'id' and 'Device', without 'Remarks'"):
+        assert hetnb.load(nodes, links={"device": devices}).edges.tolist() == [[0, 1], [2, 3]]
+    with pytest.raises(HetnbError, match="needs two"):
+        hetnb.load(nodes, links={"phone": devices})

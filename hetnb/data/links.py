@@ -20,7 +20,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.errors import HetnbError, counted, warn
+from ..core.errors import HetnbError, counted, first_few, warn
 from ..core.relation import Keys
 from .column_types import NAMED_AS_ID
 from .dates import DATE
@@ -167,6 +167,12 @@ def open_link_table(given: Any, name: str, ids: pd.Series, encoding: str | None)
     table, where = open_table(given, f"links[{name!r}]", known=[*usual, name], is_data=is_data, encoding=encoding)
     names = table.columns.tolist()
     names = [its for its in names if not is_unnamed(its)] if len(names) > 2 else names
+    owners = [its for its in names if column_key(its) in usual]
+    keys = [its for its in names if column_key(its) == column_key(name) and its not in owners]
+    if len(names) > 2 and len(owners) == len(keys) == 1:
+        unread = first_few([repr(its) for its in names if its not in owners + keys])
+        warn(f"{where}: the link is read from {owners[0]!r} and {keys[0]!r}, without {unread}.")
+        names = owners + keys
     if len(names) != 2:
         raise HetnbError(
             f"{where} has the columns {', '.join(names[:10]) or 'none'}. A table of links needs two: a node's id, "
