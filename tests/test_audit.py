@@ -11,7 +11,7 @@ from hetnb.core.graph import make_graph
 from hetnb.core.relation import Events, Keys
 from hetnb.core.timeline import Timeline
 from hetnb.data.audit import audit, column_table
-from hetnb.data.explained import explaining_columns
+from hetnb.data.explained import explanations
 from hetnb.data.leaks import leaks
 
 N = 600
@@ -119,10 +119,10 @@ WITHIN = np.column_stack([NODES, (NODES + 60) % N])
 def test_a_postcode_explains_the_edges_without_labels(postcode):
     columns = pd.DataFrame({"age": NOISE, "active": NODES > 20, "gone": np.nan, "sex": NODES % 2, "postcode": postcode})
     graph = make_graph(np.vstack([WITHIN, RING[::20]]), np.full(N, -1), columns=columns)
-    assert explaining_columns(graph) == ["postcode"]
+    assert list(explanations(graph)) == ["postcode"]
     assert any(found.startswith("Column 'postcode' explains the edges: 95%") for found in audit(graph))
-    assert explaining_columns(graph.with_arcs(np.vstack([WITHIN, RING]))) == []
-    assert explaining_columns(graph.with_arcs([])) == []
+    assert list(explanations(graph.with_arcs(np.vstack([WITHIN, RING])))) == []
+    assert list(explanations(graph.with_arcs([]))) == []
 
 
 def test_undated_edges_are_named_with_the_flag():
