@@ -29,7 +29,7 @@ def complete(search, records):
     """The models with a trial that has run on every fold and every control."""
     standings = Standings(search, records)
     return {
-        candidate.cell[1]
+        candidate.model
         for candidate in search.candidates
         for trial in standings.finished(candidate)
         if not standings.cost(candidate, trial).runs

@@ -158,7 +158,7 @@ def _trials(cell: Cell, model: ModelSpec, problem: Problem, options: Options) ->
 @dataclass(frozen=True, eq=False)
 class Candidate:
     trials: tuple[RunSpec, ...]
-    openings: int = 1
+    openings: int = 1  # how many of the first trials are openings
     uses_graph: bool = True
     is_network: bool = True  # it learns by epochs, and can pause
     named: bool = False  # by the user
@@ -185,8 +185,16 @@ class Candidate:
         return replace(self, trials=trials, probes=tuple(map(moved, self.probes)))
 
     @property
+    def features(self) -> str:
+        return self.trials[0].features
+
+    @property
+    def model(self) -> str:
+        return self.trials[0].model
+
+    @property
     def cell(self) -> tuple[str, str]:
-        return self.trials[0].features, self.trials[0].model
+        return self.features, self.model
 
 
 @lru_cache(maxsize=100_000)  # a spec computes its key once
@@ -197,11 +205,13 @@ def _shortened(trial: RunSpec) -> tuple[RunSpec, ...]:
 
 @lru_cache(maxsize=100_000)
 def in_repeat(spec: RunSpec, repeat: Repeat) -> RunSpec:
+    "The same run, with that split and seed."
     return replace(spec, split=repeat.split, seed=repeat.seed)
 
 
 @lru_cache(maxsize=100_000)
 def on_control(spec: RunSpec, name: str, graph_hash: str) -> RunSpec:
+    "The same run, on the graph of the control `name`."
     return replace(spec, graph_hash=graph_hash, variant=_joined(spec.variant, f"control={name}"))
 
 # %% ../../nbs/study/01_lineup.ipynb #c4588087

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SEARCH_SHARE', 'OPENING_SHARE', 'FALLBACK_SHARE', 'PROBE_SHARE', 'WASTE_SHARE', 'FINALIST_SHARE', 'FINALISTS',
-           'YARDSTICKS', 'REFIT_SHARE', 'Budget', 'finalists', 'Policy', 'refit_seconds', 'schedule']
+           'YARDSTICKS', 'REFIT_SHARE', 'Budget', 'choose_finalists', 'Policy', 'refit_seconds', 'schedule']
 
 # %% ../../nbs/study/04_scheduler.ipynb #0d7bc888
 from collections.abc import Iterator, Sequence
@@ -48,15 +48,15 @@ def _by_priority(standings: Standings) -> list[Candidate]:
     free, graph = standings.ranking(False), standings.ranking(True)
     named = [candidate for candidate in graph + free if candidate.named]
     of_each_encoder = [
-        leader for side in (free, graph) for leader in {its.cell[0]: its for its in reversed(side)}.values()
+        leader for side in (free, graph) for leader in {its.features: its for its in reversed(side)}.values()
     ]
-    yardsticks = [candidate for candidate in free + graph if candidate.cell[1] in YARDSTICKS]
+    yardsticks = [candidate for candidate in free + graph if candidate.model in YARDSTICKS]
     others = chain(*zip_longest(graph[:FINALISTS], free[:FINALISTS]))
     order = [*free[:1], *graph[:1], *named, *of_each_encoder, *graph[1:2], *yardsticks, *others]
     return [candidate for candidate in dict.fromkeys(order) if candidate]
 
 
-def finalists(standings: Standings, budget: Budget) -> dict[Candidate, RunSpec]:
+def choose_finalists(standings: Standings, budget: Budget) -> dict[Candidate, RunSpec]:
     "The trial that each finalist runs in every repeat, in their order."
     chosen, seconds, records = {}, budget.unspent, standings.records
     for candidate in _by_priority(standings):
@@ -83,7 +83,7 @@ class Policy:
 
     @cached_property
     def finalists(self) -> dict[Candidate, RunSpec]:
-        return finalists(self.standings, self.budget)
+        return choose_finalists(self.standings, self.budget)
 
     @cached_property
     def spare(self) -> float:
@@ -187,7 +187,7 @@ class Policy:
         "All that could run now, the most urgent first."
         standings, budget, candidates = self.standings, self.budget, self.standings.search.candidates
         searched = sum(map(standings.spent, candidates))
-        trees = [candidate for candidate in candidates if candidate.cell[1] in YARDSTICKS and not candidate.is_network]
+        trees = [candidate for candidate in candidates if candidate.model in YARDSTICKS and not candidate.is_network]
         yield from self.openings([candidate for candidate in candidates if candidate.named] + trees)
         if self.spare > 0 and searched <= 2 * SEARCH_SHARE * budget.total:
             yield from self.openings(candidates)

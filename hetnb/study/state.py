@@ -41,7 +41,7 @@ def _candidates(
             candidates += [make_candidate(cell, repeat, inputs, options, named) for cell in cells]
             for first in (candidate.trials[0] for candidate in candidates[-len(cells) :]):
                 learner_of(inputs.model(first)).check(ready, first.settings)
-    return sorted(candidates, key=lambda candidate: list(inputs.models).index(candidate.cell[1]))
+    return sorted(candidates, key=lambda candidate: list(inputs.models).index(candidate.model))
 
 
 def _control_graphs(graph: Graph) -> dict[str, Graph]:
@@ -168,7 +168,7 @@ def summary(study: StudyState) -> dict[str, Any]:
                 )
             else:
                 skipped.append(names | {"why": _why_not(trials, records)})
-    ready = {candidate.cell[0] for candidate in study.searches[0].candidates}
+    ready = {candidate.features for candidate in study.searches[0].candidates}
     late = len(ready) < len(study.inputs.sources) or study.has_more()
     return {
         "stopped": "interrupted" if study.interrupted else "time" if late else "finished",

@@ -79,7 +79,7 @@ class Judgement:
     @property
     def graph_models(self) -> list[str]:
         "The models that use the graph and have a finished trial, the leader first."
-        return list(dict.fromkeys(its.cell[1] for finals in self.finals for its in finals.standings.ranking(True)))
+        return list(dict.fromkeys(its.model for finals in self.finals for its in finals.standings.ranking(True)))
 
     def ensemble(self, pick: Callable[[Finals], Ensemble]) -> Ensemble:
         "What `pick` takes from each search's finals, put together."

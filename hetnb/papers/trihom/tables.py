@@ -99,7 +99,7 @@ def lead_table(results: Results) -> pd.DataFrame:
     rows = []
     twitch = results.scores.index.str.startswith("twitch_").sum() > 1
     for convention in CONVENTIONS:
-        for once in (False, True)[: 1 + twitch]:
+        for once in [False, True] if twitch else [False]:
             metrics, scores = paired_rows(results, convention, once)
             complete = metrics.drop(columns=UNRANKED, errors="ignore").dropna(axis=1)
             for model, found in correlations(complete, scores).dropna(subset="r").groupby("target", sort=False):
