@@ -14,7 +14,7 @@ from pypdf import PdfReader
 
 from hetnb.core.errors import HetnbWarning
 from hetnb.report import prediction_figures, study_figures
-from hetnb.report.page import Section, write_page
+from hetnb.report.page import Section, words, write_page
 from hetnb.stats.experiments import experiments, simulate_runs
 from hetnb.workflows.report import render_report, write_report
 
@@ -68,7 +68,7 @@ def verdict_section(metric, unit):
         "by_degree": study_figures.groups_figure(hits, groups, "neighbours", metric),
     }
     said = {"headline": CLASSES[0], "warnings": CLASSES[2:4], "answers": {"What to use": ["W" * 200]}}
-    return Section("", CLASSES, exhibits, metric, keys={"models": dict.fromkeys(MODELS[:4], CLASSES[0])}, **said)
+    return Section("", CLASSES, exhibits, metric, keys={"models": dict.fromkeys(MODELS, CLASSES[0])}, **said)
 
 
 def confusion(names, nodes):
@@ -131,15 +131,15 @@ def browser():
     path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if path is None:
         pytest.skip("there is no chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=QUIET) as opened:
+        yield opened.new_context(offline=True)
 
 
 class Tab:
     "One file, open in a browser that has no network."
 
     def __init__(self, browser, path):
-        self.page, self.fetched = browser.new_page(offline=True), []
+        self.page, self.fetched = browser.new_page(), []
         self.page.on("request", lambda request: self.fetched.append(request.url))
         self.page.goto(path.as_uri())
         self.fetched.remove(path.as_uri())
@@ -206,13 +206,13 @@ def test_the_papers_report_is_small_enough_to_mail(tabs):
     assert len(tabs["paper"].page.content().encode()) < 700_000
 
 
-def test_only_a_table_of_shaded_cells_scrolls_on_a_phone(tabs):
+def test_charts_without_columns_fit_a_phone_whole(tabs):
     assert not tabs["quantity"].on("phone").faults("cut_column")
 
 
 def test_names_are_whole_and_stay_text(tabs):
-    for name, title in [("classes", "Confusion matrix"), ("grid", "F1 per class")]:
-        assert not tabs[name].absent_from(title, CLASSES)
+    for name, exhibit in [("classes", "confusion"), ("grid", "class_f1")]:
+        assert not tabs[name].absent_from(words()["exhibits"][exhibit]["title"], CLASSES)
         assert tabs[name].page.locator("b, script").count() == 0
 
 

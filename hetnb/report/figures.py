@@ -37,7 +37,7 @@ def _add_lines(chart: Chart, one: Experiment) -> None:
 def _add_rows(chart: Chart, one: Experiment) -> None:
     means, spreads = (table.loc[one.models].iloc[:, 0] for table in _means_and_spreads(one))
     chart.text(f"features: {one.features[0]}")
-    axes, places = chart.rows(one.models, [one.score.shown(mean) for mean in means / factor(one.metric)])
+    axes, places = chart.rows(one.models, [one.score.shown(mean) for mean in one.means.loc[one.models].iloc[:, 0]])
     axes.errorbar(means, places, xerr=spreads, fmt="o", color=COLOURS[0], ms=4.5, lw=1.2)
     chart.numbers_below(score_axis(one.metric))
 

@@ -93,7 +93,7 @@ def _described(section: Section, name: str) -> Exhibit:
     title = known.get("title", "").format(**units) or name
     if name in section.numbers:
         title = f"{section.numbers[name]}. {title}"
-    if section.subject:
+    if section.subject and isinstance(section.exhibits[name], pd.DataFrame):  # a figure names its subject itself
         title = f"{title}: {section.subject}"
     caption = known.get("caption", "").format(**units)
     return Exhibit(title, caption, known.get("folded", False), section.keys.get(name, {}))

@@ -8,13 +8,14 @@ __all__ = ['MOST_CLASSES', 'MOST_POINTS', 'confusion_figure', 'reliability_figur
 
 # %% ../../nbs/report/10_prediction_figures.ipynb #ca77d21d
 from collections.abc import Mapping
+from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .chart import GAP, Chart, fit_as_columns, rows_on_a_page, shaded_table
+from .chart import GAP, Chart, cell_width, fit_as_columns, rows_on_a_page, shaded_table
 from .lettering import text_width
 from .style import COLOURS, styled
 
@@ -37,14 +38,15 @@ def confusion_figure(truth: pd.Series, guess: pd.Series) -> Figure:
     counts = pd.crosstab(truth, guess).reindex(index=common, columns=common, fill_value=0)
     shares = counts.to_numpy() / truth.value_counts().reindex(common, fill_value=1).to_numpy()[:, None]
     cells = counts.map(_count).to_numpy()
-    chart = Chart()
-    chart.text(
-        "true class" if len(common) == len(by_size) else f"true class: the {len(common)} commonest of {len(by_size)}"
-    )
-    has_room = fit_as_columns(common, (chart.width - 2 * GAP - max(map(text_width, common))) / len(common))
-    numbers = [str(number) for number in range(1, len(common) + 1)]
-    shaded_table(chart, common if has_room else list(map("{}. {}".format, numbers, common)), cells, shares)
-    chart.names_below(common if has_room else numbers, "guessed class")
+    chart, which = Chart(), "" if len(common) == len(by_size) else f": the {len(common)} commonest of {len(by_size)}"
+    chart.text(f"true class{which}")
+    rows, columns = common, common
+    beside_the_names = chart.width - 2 * GAP - max(map(text_width, common))
+    if not fit_as_columns(common, max(beside_the_names / len(common), cell_width(cells))):
+        columns = list(ascii_uppercase[: len(common)])
+        rows = [f"{letter}. {name}" for letter, name in zip(columns, common, strict=True)]
+    shaded_table(chart, rows, cells, shares)
+    chart.names_below(columns, "guessed class")
     return chart.finish()
 
 # %% ../../nbs/report/10_prediction_figures.ipynb #a6518552
@@ -62,6 +64,8 @@ def reliability_figure(calibration: Mapping[str, Any]) -> Figure:
         lines += axes.plot(100 * said, 100 * got, color=colour)
         axes.scatter(100 * said, 100 * got, 8 + 150 * sizes / sizes.sum(), color=colour)
         names.append(f"{name}: error {100 * calibration[f'error_{when}']:.1f} points")
+    limits = (min(50, axes.get_xlim()[0], axes.get_ylim()[0]), 103)  # alike, so that the diagonal joins the corners
+    axes.set(xlim=limits, ylim=limits)
     chart.numbers_below("confidence (%)")
     chart.legend(lines, names)
     return chart.finish()

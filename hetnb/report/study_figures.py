@@ -107,6 +107,15 @@ def _finalist_name(one: Experiment, features: str, model: str) -> str:
     return f"{name} ({scores.count()} of {len(scores)} splits)" if scores.count() < len(scores) else name
 
 
+def _close_scores(chart: Chart, axes: Axes, metric: str) -> None:
+    "Close a panel of scores. An axis in percent ends just after 100."
+    axes.margins(x=0.08)
+    if not METRICS[metric].is_error:
+        left, right = axes.get_xlim()
+        axes.set_xlim(left, min(right, 100 + 0.06 * (100 - left)))
+    chart.numbers_below(score_axis(metric))
+
+
 def _add_markers(chart: Chart, axes: Axes) -> None:
     "Add a legend for the kinds of marker that `axes` has."
     drawn = [container[0] for container in axes.containers]
@@ -152,8 +161,7 @@ def models_figure(one: Experiment, result: Mapping[str, Any]) -> Figure:
         colour, marker = (WITH_GRAPH, "o") if model in one.graph_models else (WITHOUT, "s")
         fill = colour if (features, model.removesuffix(" [directed]")) in tied else "white"
         axes.errorbar(scores.mean(), place, xerr=scores.std(), fmt=marker, color=colour, mfc=fill, ms=5, lw=1)
-    axes.margins(x=0.08)
-    chart.numbers_below(score_axis(one.metric))
+    _close_scores(chart, axes, one.metric)
     _add_markers(chart, axes)
     return chart.finish()
 
@@ -182,12 +190,11 @@ def groups_figure(hits: pd.DataFrame, groups: pd.Series, label: str, metric: str
     names = [f"{name} ({count:,} node{'s' if count > 1 else ''})" for name, count in nodes.items()]
     ours, theirs = factor(metric) * means.ours, factor(metric) * means.theirs
     chart = Chart()
-    chart.text(label, bold=True)
+    chart.text(label)
     axes, places = chart.rows(names, [shown(its, metric, signed=True) for its in means.ours - means.theirs], least=19)
     axes.hlines(places, theirs, ours, color=NEUTRAL, lw=1.2)
     (without,) = axes.plot(theirs, places, "s", color=WITHOUT, ms=5)
     (with_graph,) = axes.plot(ours, places, "o", color=WITH_GRAPH, ms=5)
-    axes.margins(x=0.08)
-    chart.numbers_below(score_axis(metric))
+    _close_scores(chart, axes, metric)
     chart.legend([with_graph, without], ["with the graph", "without"])
     return chart.finish()

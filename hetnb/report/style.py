@@ -7,6 +7,7 @@ __all__ = ['COLOURS', 'MARKERS', 'WIDTH', 'styled', 'series_style', 'new_figure'
 
 # %% ../../nbs/report/01_style.ipynb #a302bd74
 import io
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,12 +27,27 @@ MARKERS = ("o", "s", "^", "v", "D", "P", "X", "*", "<", ">", "h")
 
 
 @contextmanager
+def _quiet_about_fonts() -> Iterator[None]:
+    "At each drawing, matplotlib tells of every missing character and of every borrowed font that has no bold."
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "Failed to find font weight" not in record.getMessage()
+
+    logger = logging.getLogger("matplotlib.font_manager")
+    logger.addFilter(is_news)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from font")  # `write_page` says it once
+            yield
+    finally:
+        logger.removeFilter(is_news)
+
+
+@contextmanager
 def styled() -> Iterator[None]:
     "Draw in the shared style: `with styled():`, or `@styled()` on a function."
     style = resource("templates", "figures.mplstyle")
-    with mpl.rc_context({"axes.prop_cycle": cycler(color=COLOURS)}, style), warnings.catch_warnings():
-        # matplotlib warns of each missing character at each drawing. `write_page` says it once, with the remedy.
-        warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from font")
+    with mpl.rc_context({"axes.prop_cycle": cycler(color=COLOURS)}, style), _quiet_about_fonts():
         yield
 
 
