@@ -12,8 +12,9 @@ from hetnb.papers.maji.published import published
 from hetnb.report.findings import say
 from hetnb.report.leaderboard import leaderboard
 from hetnb.report.report import experiment_section
-from hetnb.report.summary import summary_section
+from hetnb.report.summary import both_sides, summary_section
 from hetnb.report.tables import score_table
+from hetnb.stats.comparisons import best_cells_of
 from hetnb.stats.evidence import Evidence
 from hetnb.stats.experiments import experiments, simulate_runs
 from hetnb.workflows.report import render_report, write_report
@@ -111,6 +112,20 @@ def test_a_report_opens_with_its_answer_and_explains_the_names():
     assert section.exhibits["summary"]["best choice"][:2].tolist() == ["gcn with bert@tune", "mlp with bert@tune"]
     assert set(section.keys["summary"]) == {"gcn", "mlp", "bert@tune"}
     assert summary_section(main[:1]).headline.startswith("The best choice is gcn with bert@tune")
+
+
+def test_features_that_one_side_lacks_are_not_credited_to_the_graph():
+    runs = simulate_runs({"bert": {"gcn": 0.6, "mlp": 0.6}, "bert@tune": {"gcn": 0.9}})
+    row = both_sides(Evidence(*experiments(runs)))
+    assert (row["features"], row["answer"]) == ("bert@tune", "unclear") and row["with_graph"] < 0.7
+
+
+def test_the_leaderboard_and_the_sentences_have_the_same_ties():
+    means = {name: {"sage": 0.8 - gap, "gcn": 0.77 - gap, "mlp": 0.6} for name, gap in {"a": 0, "b": 0.1}.items()}
+    for seed in range(8):
+        evidence = Evidence(*experiments(simulate_runs(means, splits=6, seed=seed)))
+        marks = leaderboard([evidence])[0].simulated
+        assert set(marks.index[marks.str.endswith("*")]) == set(best_cells_of(evidence).query("tied").model)
 
 
 def test_score_table_lists_experiments_apart():

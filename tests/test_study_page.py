@@ -59,7 +59,7 @@ def verdict(**changes):
         "search": search("table"),
         "data": {"nodes": NODES, "labelled": NODES, "classes": ["left", "stayed"], "shared_keys": []},
         **{name: [] for name in ("one_class", "importance", "audit", "edge_of_range", "failed", "cautions")},
-        **{name: [] for name in ("warnings", "next_steps", "remarks")},
+        **{name: [] for name in ("causes", "warnings", "next_steps", "remarks")},
     } | changes
 
 
@@ -92,7 +92,7 @@ def test_the_advice_of_a_yes_is_a_whole_answer():
     assert "300 nodes" in subject and "whether '<b>churn' is 'left' or 'stayed'" in subject
     assert "get the right class. 100 is perfect, and a blind guess gets 50.0." in meaning
     assert meaning.endswith("With the graph, it is better by 7.0 points (95% interval 5.0 to 9.0).")
-    assert choice.startswith("Use sage: a graph neural network") and choice.endswith("the graph, and scores 77.0.")
+    assert choice.startswith("Use sage: a graph neural network") and choice.endswith("It scores 77.0.")
     assert "hetnb predict" in steps and "hetnb predict" not in " ".join(advised()["advice"])
 
 
@@ -114,7 +114,7 @@ def test_a_no_says_to_leave_the_graph_out_and_gives_its_margin_in_the_scores_uni
     no |= {"score_without_graph": 0.77, "score_with_graph": 0.76, "best": {"features": "table", "model": "trees"}}
     said = " ".join(advised(**no)["advice"])
     assert said.startswith("No: the graph does not help") and "Any gain is under 1.0 points" in said
-    assert "worse by 1.0 points (95% interval 0.5 to 1.5)" in said and "It needs no graph" in said
+    assert "worse by 1.0 points (95% interval 0.5 to 1.5)" in said and "with no graph. It scores" in said
     assert "Leave the graph out" in said and "the study tried sage" in said and "Check passed" not in words(**no)
     said = words(**no, metric="mae", task="regression", margin_in_unit=41.5)
     assert "under 41.5 in MAE" in said and "worse by 0.01 in MAE" in said and "point" not in said
@@ -175,6 +175,7 @@ def test_what_the_study_lacked_is_a_warning():
     few, failed, no_gnn, caution = found["warnings"]
     assert "only 144 nodes" in few and failed.startswith("2 runs failed") and failed.endswith("gat: Oh.")
     assert no_gnn.startswith("No graph neural network") and "--time-limit" in no_gnn and caution == "Dates."
+    assert found["next_steps"][0].startswith("Look into the warnings")
     assert found["advice"][1:5] == [f"Warning: {warning}" for warning in found["warnings"]]
 
 
@@ -220,7 +221,8 @@ def test_one_rule_says_what_is_tied():
     assert "If speed matters" not in words(cheapest=cheap) and "No other model is tied" in words(cheapest=cheap)
     tied = [cheap | {"detectable": 0.01}]
     said = words(cheapest=cheap, tied=tied)
-    assert "behind it by 0.4 points: gcn. If speed matters, gcn trains in under 0.01 s, against 12 s." in said
+    assert "gcn. It is behind by 0.4 points. If speed matters, gcn trains in under 0.01 s, against 12 s." in said
+    assert "It is ahead by 2.0 points on the test nodes, but" in words(tied=[cheap | {"difference": 0.02}])
     (one,) = experiments(simulate_runs({"table": {"sage": 0.77, "gcn": 0.76, "mlp": 0.7}}, noise=0.001))
     bars = study_figures.models_figure(one, verdict(tied=tied)).axes[0].containers
     assert [bar[0].get_markerfacecolor() == "white" for bar in bars] == [False, False, True]
@@ -282,7 +284,7 @@ def test_the_page_of_a_quantity_is_in_its_unit(tmp_path, monkeypatch):
     assert "Their MAE is 700, against 200 for the other 200" in text and "a blind guess gets 2,006" in text
     assert "Can its ranges be trusted? Yes. " in text
     assert "for 88.4% of the test nodes, and is 1,500 wide" in text and "no guarantee" in text
-    assert "by 'sold'" in text and "learn from 100 labelled nodes, from 1970-01-01 to 1970-04-10" in text
+    assert "by 'sold'" in text and "learn from 100 labelled nodes (1970-01-01 to 1970-04-10)" in text
     assert "correlation of neighbours' values" in text and "points" not in text and "guessed" not in text
     assert figures[:2] == ["What the graph adds", "What each relation adds"]
     assert {"Predicted against true values", "The errors"} < set(figures)
@@ -326,6 +328,15 @@ def test_a_few_test_nodes_and_no_saved_model_leave_out_what_they_cannot_show():
     target = replace(random_graph(np.arange(NODES) % 2).target, names=("card fraud", "fine"))
     winner, trust = winner_sections(target, verdict(), predictions)
     assert "cannot be compared" in winner.sentences[-1] and "review" not in winner.exhibits and not trust.sentences
+
+
+def test_probabilities_that_rest_on_a_leak_are_not_trusted():
+    predictions, (_, bins) = fraud_predictions()
+    saved = {"calibration": {"kept": False, "error_after": 0.001, "after": bins}}
+    target, test = random_graph(predictions.label).target, predictions.assign(labelled_neighbours=1)
+    for causes, answer in [([], "Yes"), (["too_little_time"], "Yes"), (["leak"], "Not until the fault")]:
+        _, trust = winner_sections(target, verdict(predictor=saved, causes=causes), test)
+        assert trust.sentences[0].startswith(answer)
 
 
 def test_calibration_is_not_blamed_for_what_chance_explains():

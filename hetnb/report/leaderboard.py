@@ -15,10 +15,9 @@ import pandas as pd
 from .table_files import LATEX
 from .tables import mean_and_std
 from .units import unit_words
-from ..stats.comparisons import validation_scores
+from ..stats.comparisons import best_cells_of, validation_scores
 from ..stats.evidence import Evidence
 from ..stats.experiments import METRIC_NAMES, Cell, Experiment
-from ..stats.significance import ALPHA, holm
 
 # %% ../../nbs/report/07_leaderboard.ipynb #3e394a3d
 def model_cells(one: Experiment) -> dict[str, Cell]:
@@ -41,12 +40,11 @@ def _column(evidence: Evidence) -> dict[str, Standing]:
     counts = scores[list(cells.values())].count()
     merits = one.score.sign * scores[counts.index].mean().where(counts == counts.max())
     best = merits.idxmax()
-    others = [cell for cell in cells.values() if cell != best]
-    p = holm([evidence.estimate({cell: 1, best: -1})["p"] for cell in others])
-    tied = dict(zip(others, p >= ALPHA, strict=True))
+    tests = best_cells_of(evidence).set_index(["features", "model"])
+    tied = tests.tied & (tests.best | tests.p.notna())
     texts = {cell: mean_and_std(scores[cell], one.metric, counts.max()) for cell in cells.values()}
     return {
-        model: Standing(texts[cell], merits[cell], cell == best and len(cells) > 1, tied.get(cell, False))
+        model: Standing(texts[cell], merits[cell], cell == best and len(cells) > 1, cell != best and tied[cell])
         for model, cell in cells.items()
     }
 
@@ -63,16 +61,22 @@ def _caption(found: Sequence[Experiment], unranked: Sequence[str]) -> str:
     by_metric = pd.Series([one.dataset for one in found]).groupby([METRIC_NAMES[one.metric] for one in found]).unique()
     what = "; ".join(f"{name} on {', '.join(its)}" for name, its in by_metric.items())
     counts = sorted({len(one.scores) for one in found})
-    spread = f", as mean and standard deviation over {' or '.join(map(str, counts))} splits" * (counts != [1])
-    test = "the corrected resampled t-test" if counts[0] > 1 else "a test that allows for the splits' overlap"
     units = " or ".join(dict.fromkeys(unit_words(one.metric)["unit"] for one in found))
-    return (
-        f"Test {what}, in {units}{spread}. The best mean is in bold. Underlined models are not significantly worse "
-        f"({test if counts != [1] else 'bootstrap over test nodes'}, Holm's correction, 5% level)."
-        + " Each model has the features that suit it best on validation." * any(len(one.features) > 1 for one in found)
-        + " Ranks are among the models that ran in full on every graph"
-        + (f" but {'; '.join(unranked)}." if unranked else ".")
-    )
+    if counts == [1]:
+        spread, test = "", "bootstrap over test nodes"
+    else:
+        spread = f", as mean and standard deviation over {' or '.join(map(str, counts))} splits"
+        test = "the corrected resampled t-test" if counts[0] > 1 else "a test that allows for the splits' overlap"
+    validated = any(validation_scores(one).notna().any(axis=None) for one in found)
+    rival = "the model that validation chose most often" if validated else "the best"
+    sentences = [
+        f"Test {what}, in {units}{spread}. The best mean is in bold.",
+        f"Underlined models are not significantly worse than {rival} ({test}, Holm's correction, 5% level).",
+    ]
+    if any(len(one.features) > 1 for one in found):
+        sentences.append("Each model has the features that suit it best on validation.")
+    exceptions = f" but {'; '.join(unranked)}" if unranked else ""
+    return " ".join([*sentences, f"Ranks are among the models that ran in full on every graph{exceptions}."])
 
 
 def leaderboard(main: Sequence[Evidence], own_metrics: bool = True) -> tuple[pd.DataFrame, str]:

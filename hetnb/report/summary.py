@@ -22,8 +22,9 @@ from ..stats.experiments import METRIC_NAMES, Cell, Experiment
 
 # %% ../../nbs/report/12_summary.ipynb #ce2064d7
 def _best_of_side(one: Experiment, uses_graph: bool) -> Cell | None:
-    best, runs = best_cell(one), one.runs[one.runs.uses_graph == uses_graph]
-    if (best[1] in one.graph_models) == uses_graph:
+    on_both_sides = one.runs.groupby("features").uses_graph.transform("nunique") == 2
+    best, runs = best_cell(one), one.runs[on_both_sides & (one.runs.uses_graph == uses_graph)]
+    if best in zip(runs.features, runs.model, strict=True):
         return best
     return best_cell(replace(one, runs=runs)) if len(runs) else None
 

@@ -184,16 +184,21 @@ def describe_data(graph: Graph) -> dict[str, Any]:
 def advice(judged: Judgement, result: Mapping[str, Any], runs: pd.DataFrame) -> dict[str, Any]:
     "The keys of `verdict.json` that put the others, which are in `result`, into words."
     lacking = [shortage.sentence for shortage in shortages(judged.graph, judged.splits) if not shortage.decisive]
+    warnings = [
+        *audit_warnings(result["audit"], judged.leaks),
+        *lacking[:1],
+        *study_warnings(result, runs, judged.referee.nodes),
+        *result["cautions"],
+    ]
+    steps = next_steps(judged, has_model=bool(result["predictor"]))
+    if warnings and judged.answer != "unclear":
+        steps.insert(0, "Look into the warnings before you rely on this answer.")
     parts = {
         "data": describe_data(judged.graph),
+        "causes": judged.causes,
         "doubt": why_in_doubt(judged),
-        "warnings": [
-            *audit_warnings(result["audit"], judged.leaks),
-            *lacking[:1],
-            *study_warnings(result, runs, judged.referee.nodes),
-            *result["cautions"],
-        ],
-        "next_steps": next_steps(judged, has_model=bool(result["predictor"])),
+        "warnings": warnings,
+        "next_steps": steps,
         "remarks": remarks(judged),
     }
     return parts | {"advice": say("answer", {**result, **parts}, template="verdict.txt")}

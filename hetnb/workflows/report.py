@@ -65,6 +65,8 @@ def report_sections(
         notes.append("Runs that differ in graph, splits, preset, variant, precision or protocol are never pooled.")
     if any(one.dataset == "sample" for one in found):
         notes.append("The bundled graph `sample` is a model-written and model-labelled article.")
+    if notes:
+        page[0].sentences.append("Read the cautions near the end of this page too.")
     credit = say("credit", any(map(reproduces, plain)), template="maji.txt") * any(map(paper_dataset, plain))
     cells = pd.concat({one.label: against_published_of(one) for one in found}, names=["experiment", None])
     write_text(folder / "cells.csv", to_csv(cells.droplevel(1)))

@@ -135,9 +135,11 @@ def _about_links(result: Mapping[str, Any]) -> Section:
 
 def _how_sure(graph: Graph, result: Mapping[str, Any]) -> Section:
     said = _verdict("evidence", result)
-    if result["split_scheme"] == "time":
-        columns, dated = column_table(graph), bool(result["time"] and result["time"].get("dated"))
-        said += tell("periods", next(iter(columns.column[columns.role == "time"]), None), periods(graph, dated))
+    if result["time"]:
+        said += tell("periods", None, periods(graph, result["time"].get("dated", False)))
+    elif result["split_scheme"] == "time":  # in three periods, of which the graph keeps no times
+        columns = column_table(graph)
+        said += tell("periods", next(iter(columns.column[columns.role == "time"]), None), periods(graph, False))
     return Section("How sure is that?", said)
 
 
@@ -209,4 +211,5 @@ def write_study_page(
         *(replace(section, folded=True) for section in folded),
         *_files_only(folder, graph, x, runs, base),
     ]
-    return write_page(f"Does the graph help on {graph.name}?", page, folder, "study.html")
+    title = "Does the graph help?" if graph.name == "graph" else f"Does the graph help on {graph.name}?"
+    return write_page(title, page, folder, "study.html")

@@ -84,6 +84,11 @@ def _add_review(section: Section, test: pd.DataFrame) -> None:
         section.exhibits["review"] = figures.review_figure(found, str(name))
 
 # %% ../../nbs/workflows/07_winner_section.ipynb #38dd0151
+def _data_are_sound(result: Mapping[str, Any]) -> bool:
+    "If they are not, a model may look trustworthy on the test nodes and fail in use."
+    return not {"leak", "undated_edges", "thin_part"} & set(result["causes"])
+
+
 def _coverage(result: Mapping[str, Any]) -> list[str]:
     return say("coverage", result, template="verdict.txt")
 
@@ -111,7 +116,7 @@ def _of_classes(target: Classes, result: Mapping[str, Any], test: pd.DataFrame) 
     trust = Section("Can the probabilities be trusted?")
     if result["predictor"]:
         calibration = result["predictor"]["calibration"]
-        trust.sentences = tell("calibration", calibration, chance_error(calibration["after"]))
+        trust.sentences = tell("calibration", calibration, chance_error(calibration["after"]), _data_are_sound(result))
         trust.sentences += _coverage(result)
         trust.exhibits["reliability"] = figures.reliability_figure(calibration)
     return errors, trust
@@ -134,5 +139,5 @@ def _of_a_quantity(target: Quantity, result: Mapping[str, Any], test: pd.DataFra
     if said := _coverage(result):
         found = result["predictor"]["coverage"]
         by_chance = math.sqrt(found["level"] * (1 - found["level"]) / len(test))
-        trust.sentences = [" ".join(tell("ranges", found, by_chance) + said)]
+        trust.sentences = [" ".join(tell("ranges", found, by_chance, _data_are_sound(result)) + said)]
     return errors, trust
