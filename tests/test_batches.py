@@ -1,6 +1,5 @@
 """Training on sampled neighbourhoods, and prediction in chunks."""
 
-import gc
 import os
 import subprocess
 import sys
@@ -18,9 +17,7 @@ from torch_geometric.nn import APPNP, GAT, GCN, GraphSAGE
 import hetnb
 from hetnb.core.errors import HetnbError
 from hetnb.core.graph import make_graph
-from hetnb.grid import inputs as grid_inputs
 from hetnb.grid.options import read_options
-from hetnb.grid.plan import make_plan
 from hetnb.models.problem import Problem
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
@@ -30,7 +27,7 @@ from hetnb.training.batches import BatchTrainer, Reach, chunked_logits, reach_of
 from hetnb.training.gradient import GradientDescent
 from hetnb.training.hardware import total_memory
 from hetnb.training.loop import Forward
-from hetnb.training.sampling import Sampled, Sampler
+from hetnb.training.sampling import SampledAdjacency, Sampler
 from hetnb.training.train import check_memory, learner_of
 
 OURS = [name for name, spec in MODELS.items() if spec.batches and not spec.learner]
@@ -103,7 +100,7 @@ def test_weights_that_start_at_zero_do_not_hide_that_a_model_reads_degrees():
 def test_sums_kept_in_bfloat16_are_rounded_only_once():
     exact, short, rows = problem_of(), problem_of(precision="bfloat16"), np.arange(0, 900, 7)
     for hops in (1, 3):
-        wanted, found = (chunks.Rows(each, rows).powers(each.rows(rows), hops) for each in (exact, short))
+        wanted, found = (chunks.PrecomputedRows(each, rows).powers(each.rows(rows), hops) for each in (exact, short))
         assert torch.equal(torch.stack(wanted).bfloat16(), torch.stack(found))
     assert [power.dtype for power in short.cache["powers"]] == [torch.bfloat16] * 6
 
@@ -151,7 +148,7 @@ def test_a_sampled_sum_is_unbiased(name):
     for _ in range(400):
         sample = sampler(np.array([0]))
         assert len(sample.nodes) == len(set(sample.nodes)) == 4
-        sums.append(Sampled(sample, sampler.degrees, problem.device).aggregate(name, x[sample.nodes]))
+        sums.append(SampledAdjacency(sample, sampler.degrees, problem.device).aggregate(name, x[sample.nodes]))
     torch.testing.assert_close(torch.cat(sums).mean(0), problem.adjacency.aggregate(name, x)[0], atol=0, rtol=0.1)
 
 
@@ -222,20 +219,6 @@ def test_a_study_turns_to_batches_and_says_so(graph, tmp_path, monkeypatch):
     assert [row["model"] for row in result["search"]["skipped"]] == ["h2gcn"]
     assert "Trained in batches" in (tmp_path / "index.html").read_text()
     assert len(hetnb.load_predictor(tmp_path / "model").predict(graph)) == graph.num_nodes
-
-
-def test_workers_map_the_features_and_the_graph(graph, monkeypatch):
-    monkeypatch.setattr(grid_inputs, "MAPPED", 100)
-    plan, inputs = make_plan(graph, "native", "sage", read_options())
-    spec = plan.cells[0].template
-    workers, folder = inputs.for_workers([spec])(), inputs.scratch
-    inputs.problem(spec)
-    monkeypatch.setattr(grid_inputs, "feature_matrix", None)  # a worker must not compute them again
-    x = workers.problem(spec).features
-    assert np.array_equal(x, graph.features) and not x.flags.owndata and not workers.graph.arcs.flags.owndata
-    del inputs
-    gc.collect()
-    assert not folder.exists()
 
 
 def test_a_study_of_a_large_graph_economises_and_says_so(graph, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ import hetnb
 from hetnb.core.errors import HetnbError, HetnbWarning
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits
-from hetnb.models.linear import roster
+from hetnb.models.linear import vocabulary
 from hetnb.models.problem import Problem
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
@@ -218,8 +218,8 @@ def test_named_accounts_are_recognised_without_the_old_fans():
 
 
 def test_the_most_linked_nodes_keep_their_weights(monkeypatch):
-    monkeypatch.setattr(roster, "MAX_WEIGHTED", 40)
-    assert roster.roster_of(fans(), np.arange(640)).weighted.tolist() == list(range(40))
+    monkeypatch.setattr(vocabulary, "MAX_WEIGHTED", 40)
+    assert vocabulary.fit_vocabulary(fans(), np.arange(640)).weighted.tolist() == list(range(40))
 
 
 def test_smoothing_is_turned_off_where_neighbours_disagree():

@@ -14,10 +14,10 @@ from hetnb.core.graph import make_graph
 from hetnb.core.relation import Events, Keys
 from hetnb.core.timeline import Timeline
 from hetnb.models.learner import Cause
+from hetnb.models.networks.channel_means import FactoredKeys, means_along
+from hetnb.models.networks.edge_schema import EdgeSchema, NetworkChannelSpec
 from hetnb.models.operators.adjacency import Adjacency
 from hetnb.models.operators.channels import KeyChannel
-from hetnb.models.operators.strands import FactoredKeys, means_along
-from hetnb.models.operators.wiring import Strand, Wiring
 from hetnb.models.problem import Problem
 from hetnb.models.registry import find_model
 from hetnb.models.settings import Settings
@@ -144,7 +144,7 @@ def test_two_products_give_the_sum_over_keys(timeline):
 def test_a_large_key_is_no_clique(timed):
     timeline = Timeline(np.arange(4096.0)) if timed else None
     graph = make_graph([], np.arange(4096) % 2, relations=[keys("all", np.zeros(4096, int))], timeline=timeline)
-    (mean,), _ = means_along(Adjacency.from_graph(graph, True), (Strand("all"),))
+    (mean,), _ = means_along(Adjacency.from_graph(graph, True), (NetworkChannelSpec("all"),))
     assert sum(len(factor.values) for factor in mean.factors) < 4096 * (16 if timed else 5)
 
 
@@ -172,7 +172,7 @@ def test_sage_relations_reads_what_the_merged_graph_loses(what):
 
 def test_the_order_of_rows_is_not_taken_for_a_direction():
     def directions(arcs, asked=False):
-        return [strand.direction for strand in Wiring.of(make_graph(arcs, LABELS), asked).strands]
+        return [spec.direction for spec in EdgeSchema.of(make_graph(arcs, LABELS), asked).channels]
 
     by_row = np.sort(PAYS.arcs, axis=1)
     assert directions(by_row) == [""] and directions(PAYS.arcs) == directions(by_row, asked=True) == ["in", "out"]

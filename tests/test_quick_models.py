@@ -15,7 +15,7 @@ from hetnb.core.timeline import Timeline
 from hetnb.embeddings.fitted import fit_encoder
 from hetnb.models.learner import Cause
 from hetnb.models.problem import Problem
-from hetnb.models.propagation.smoothers import Residuals, guesses_on
+from hetnb.models.propagation.smoothers import ResidualSmoother, base_predictions
 from hetnb.models.registry import configure, find_model, list_models
 from hetnb.models.settings import Settings
 from hetnb.training.train import learner_of, train
@@ -172,9 +172,9 @@ def test_mae_asks_for_the_median():
 def test_spread_residuals_solve_jia_and_bensons_equation():
     problem = circles("regression", 120)
     known, zeros = problem.known(0) - 1e6, np.zeros((120, 1))
-    guesses, u = guesses_on(problem, False, zeros, zeros), np.isnan(known)
+    guesses, u = base_predictions(problem, False, zeros, zeros), np.isnan(known)
     g = np.eye(120) - 0.8 * guesses.hop.toarray()
-    found = Residuals(0.8, 0, 100, (-np.inf, np.inf)).outputs(guesses, known)[u, 0]
+    found = ResidualSmoother(0.8, 0, 100, (-np.inf, np.inf)).outputs(guesses, known)[u, 0]
     np.testing.assert_allclose(found, -np.linalg.solve(g[u][:, u], g[u][:, ~u] @ known[~u]), atol=1e-3)
 
 
@@ -206,7 +206,7 @@ def test_a_gap_that_training_never_had_is_a_typical_value(model):
     problem, encoder = of_table({"age": age}, age < 25)
     later = make_graph([], [0, 1], columns=pd.DataFrame({"age": [np.nan, np.median(age)]}))
     later = Problem(later, encoder.transform(later), read_raw=partial(encoder.raw, later))
-    blank, typical = run(model, problem).fitted.predict_proba(later, np.full(2, -1))[:, 1]
+    blank, typical = np.exp(run(model, problem).fitted.logits(later, np.full(2, -1)))[:, 1]
     assert blank < 0.1 and abs(blank - typical) < 0.02
 
 
@@ -296,7 +296,7 @@ def test_a_relation_that_a_later_graph_lacks_is_empty(model):
 
 def test_nearest_rows_keep_a_bounded_sample():
     fitted = run("knn@rows=50@k=80", circles("classification")).fitted
-    assert len(fitted.points) == fitted.nearness.k == 50
+    assert len(fitted.points) == fitted.choices.k == 50
 
 
 def test_every_listed_default_can_be_typed():

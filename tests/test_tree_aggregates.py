@@ -148,7 +148,7 @@ def market(nodes=500, seed=0, timed=False):
 
 
 def causes_of(trained, problem):
-    return {cause for part in trained.fitted.design.parts(problem, problem.known(0)) for cause in part.causes}
+    return {cause for part in trained.fitted.design.column_groups(problem, problem.known(0)) for cause in part.causes}
 
 
 def test_only_and_without_choose_what_is_read():
@@ -217,12 +217,14 @@ def test_in_time_no_column_of_a_row_depends_on_what_came_later(model, directed, 
         problem = replace(problem, graph=graph)
     settings = replace(settings_of("r2" if quantity else "accuracy", rounds=1, structure=True), directed=directed)
     design, times = train(model, problem, settings, 0).fitted.design, graph.timeline.times
-    whole = take(design.parts(problem, graph.labels), np.arange(150))
+    whole = take(design.column_groups(problem, graph.labels), np.arange(150))
     for node in (40, 89, 95, 130):
         (kept,) = np.nonzero(times <= times[node] + 10)
         then = Problem(graph.subgraph(kept), raw.x[kept], read_raw=lambda kept=kept: raw._replace(x=raw.x[kept]))
         arrived = graph.target.only(graph.labels, times + 12 <= times[node] + 10)[kept]
-        np.testing.assert_allclose(take(design.parts(then, arrived), np.array([node]))[0], whole[node], 1e-5, 1e-6)
+        np.testing.assert_allclose(
+            take(design.column_groups(then, arrived), np.array([node]))[0], whole[node], 1e-5, 1e-6
+        )
 
 
 @pytest.mark.parametrize("model", ["trees", "trees_relations"])
@@ -243,7 +245,7 @@ def test_a_blank_age_scores_as_a_typical_one(tmp_path):
     age = np.random.default_rng(0).uniform(18, 70, 500)
     fitted = reloaded("trees", fit("trees", problem_of(graph_of([], age < 25), age=age)).fitted, tmp_path)
     later = problem_of(graph_of([], np.arange(10) % 2), age=[np.nan, np.median(age), 20, *age[:7]])
-    blank, typical, young = fitted.predict_proba(later, np.full(10, -1))[:3, 1]
+    blank, typical, young = np.exp(fitted.logits(later, np.full(10, -1)))[:3, 1]
     assert blank == pytest.approx(typical, abs=0.01) and typical < 0.1 < 0.9 < young
 
 
@@ -253,17 +255,17 @@ def test_a_node_with_no_labelled_neighbour_scores_near_the_base_rate(common):
     labels = np.where(group % 5 == 0, 1 - common, common)
     problem = problem_of(graph_of(cliques(group), labels))
     fitted, known = fit("trees_graph", problem).fitted, np.where(group == 7, -1, problem.known(0))
-    chances = fitted.predict_proba(problem, known)[:, 1 - common]
+    chances = np.exp(fitted.logits(problem, known))[:, 1 - common]
     assert np.allclose(chances[group == 7], 0.2, atol=0.06) and chances[group == 5].min() > 0.9
 
 
 def test_with_random_cuts_the_saved_round_is_the_one_that_validation_chose(monkeypatch):
-    from hetnb.models.trees.boosting import Judge
+    from hetnb.models.trees.boosting import ValidationMetric
 
-    rng, seen, judge = np.random.default_rng(0), [], Judge.__call__
+    rng, seen, judge = np.random.default_rng(0), [], ValidationMetric.__call__
     size = rng.lognormal(sigma=2, size=200)
     problem = problem_of(graph_of([], np.log(size) + rng.normal(size=200)), size=size)
-    monkeypatch.setattr(Judge, "__call__", lambda *given: seen.append(judge(*given)) or seen[-1])
+    monkeypatch.setattr(ValidationMetric, "__call__", lambda *given: seen.append(judge(*given)) or seen[-1])
     trained = fit("trees", problem, "r2", random_cuts=True, leaf_size=100, rate=0.5, rounds=200, stop_after=200)
     assert trained.fitted.booster.current_iteration() < seen.index(max(seen)) + 1  # some rounds were empty
     assert trained.validation["r2"] == pytest.approx(max(seen)[0], abs=1e-6)

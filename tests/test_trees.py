@@ -17,8 +17,8 @@ from hetnb.models.settings import Settings
 from hetnb.models.summaries.aggregates import alike, channels_of, extremes, mean
 from hetnb.models.summaries.label_aggregates import leave_one_out_shares
 from hetnb.models.summaries.structure import clustering, log_pagerank
+from hetnb.models.trees.channel_specs import merged_specs
 from hetnb.models.trees.design import fit_design, take
-from hetnb.models.trees.sides import merged_sides
 from hetnb.training.train import learner_of, train
 
 LEARNERS = ["trees", "trees_graph", "label_propagation"]
@@ -47,7 +47,7 @@ def shop(nodes=200, seed=0, classes=3, sparse=False):
 
 def table(problem, uses_graph=True, directed=False):
     stage = problem.stages(0)[0]
-    parts = fit_design(stage, 4, merged_sides(directed) if uses_graph else []).parts(problem, stage.known)
+    parts = fit_design(stage, 4, merged_specs(directed) if uses_graph else []).column_groups(problem, stage.known)
     return take(parts, np.arange(problem.graph.num_nodes))
 
 
@@ -87,10 +87,10 @@ def test_a_nodes_own_label_cannot_reach_its_row(directed):
     arcs = [*arcs, (0, 1), (1, 0), *((2, leaf) for leaf in range(3, 10)), (3, 2)]
     problem = replace(problem, graph=problem.graph.with_arcs(arcs))
     stage = problem.stages(0)[0]
-    design, known = fit_design(stage, 4, merged_sides(directed)), np.where(np.arange(60) < 10, -1, stage.known)
+    design, known = fit_design(stage, 4, merged_specs(directed)), np.where(np.arange(60) < 10, -1, stage.known)
     for node in range(20):
         changed = [np.where(np.arange(60) == node, label, known) for label in range(3)]
-        rows = [take(design.parts(problem, each), np.array([node])) for each in changed]
+        rows = [take(design.column_groups(problem, each), np.array([node])) for each in changed]
         assert all(np.array_equal(rows[0], row, equal_nan=True) for row in rows)
 
 
@@ -132,8 +132,8 @@ def test_the_graph_only_adds_columns():
 
 def test_columns_are_aggregated_once_for_all_splits():
     problem = shop()
-    designs = [fit_design(problem.stages(k)[0], 4, merged_sides(False)) for k in (0, 1)]
-    first, second = (design.parts(problem, problem.known(k)) for k, design in enumerate(designs))
+    designs = [fit_design(problem.stages(k)[0], 4, merged_specs(False)) for k in (0, 1)]
+    first, second = (design.column_groups(problem, problem.known(k)) for k, design in enumerate(designs))
     assert all(a.x is b.x for a, b in zip(first[2:-1], second[2:-1], strict=True))
 
 
@@ -289,7 +289,7 @@ def test_structure_tells_triangles_from_hexagons_and_is_saved(directed, tmp_path
     trained.fitted.save(tmp_path)
     loaded = learner_of(find_model("trees_graph")).load(tmp_path, settings, 1, 2)
     assert np.array_equal(loaded.logits(replace(problem), problem.known(0)), trained.logits)
-    parts = loaded.design.parts(problem, problem.known(0))
+    parts = loaded.design.column_groups(problem, problem.known(0))
     assert parts[-1].x[:, -1].tolist() == [1] * 60 + [0] * 60 and accuracy(problem, trained.logits) == 1
     assert not train("trees", problem, settings, 0).fitted.design.structure
 

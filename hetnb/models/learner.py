@@ -62,9 +62,6 @@ class Fitted(ABC):
             changed.adjacency = problem.adjacency
             yield name, self.logits(changed, known)
 
-    def predict_proba(self, problem: Problem, known: np.ndarray) -> np.ndarray:
-        return problem.graph.target.expected(self.logits(problem, known))
-
 # %% ../../nbs/models/03_learner.ipynb #45bcd240
 class Pause(OutOfTime):
     "The run has had its time for now."

@@ -22,7 +22,8 @@ from ..core.errors import HetnbError, warn
 from ..core.graph import dense
 from ..core.plugins import describe_failure, source_hash
 from .learner import Fitted, Learner
-from .operators.wiring import EdgeInputs, Wiring, edge_arguments
+from .networks.edge_inputs import EdgeInputs, edge_arguments
+from .networks.edge_schema import EdgeSchema
 from .problem import Problem, Stage
 from .settings import Settings
 from .spec import ModelConfig, ModelSpec
@@ -31,13 +32,13 @@ from .spec import ModelConfig, ModelSpec
 ARGUMENTS = {"hidden": "hidden_channels", "layers": "num_layers", "dropout": "dropout", "heads": "heads"}
 
 
-def _edge_sizes(factory: Callable[..., Any], wiring: Wiring) -> dict[str, int]:
+def _edge_sizes(factory: Callable[..., Any], schema: EdgeSchema) -> dict[str, int]:
     "The sizes of `edge_type` and `edge_attr`, where `factory` needs them or can use them."
     parameters, found = inspect.signature(factory).parameters, {}
     core = factory.func if isinstance(factory, partial) else factory
     hands_on = getattr(core, "supports_edge_attr", False) is True  # PyG's models give `edge_dim` to their layers
     arguments = edge_arguments(core) if inspect.isclass(core) else {"edge_type": False, "edge_attr": False}
-    sizes = {"num_relations": (len(wiring.relations), "edge_type"), "edge_dim": (wiring.edge_dim, "edge_attr")}
+    sizes = {"num_relations": (len(schema.relations), "edge_type"), "edge_dim": (schema.edge_dim, "edge_attr")}
     for name, (size, argument) in sizes.items():
         required = name in parameters and parameters[name].default is inspect.Parameter.empty
         takes = name in parameters or (hands_on and name == "edge_dim")
@@ -56,16 +57,16 @@ def _module_builder(name: str, factory: Callable[..., Any]) -> tuple[Callable[..
     taken = {ours: theirs for ours, theirs in taken.items() if theirs not in getattr(factory, "keywords", {})}
 
     def build(config: ModelConfig, **options: Any) -> nn.Module:
-        wiring = config.wiring or Wiring()
+        schema = config.schema or EdgeSchema()
         arguments = {theirs: getattr(config, ours) for ours, theirs in taken.items()}
-        arguments |= _edge_sizes(factory, wiring) | options
+        arguments |= _edge_sizes(factory, schema) | options
         try:
             model = factory(**arguments)
         except Exception as error:
             raise HetnbError(f"Cannot build {name} from {', '.join(arguments)}. {describe_failure(error)}") from error
         if not isinstance(model, nn.Module):
             raise HetnbError(f"{name} must give a torch.nn.Module, not {type(model).__name__}.")
-        if inputs := EdgeInputs.of(model, wiring):
+        if inputs := EdgeInputs.of(model, schema):
             vars(model)["hetnb_edges"] = inputs
         return model
 
@@ -110,7 +111,8 @@ def _weights_keyword(estimator: Any) -> str:
     "The keyword by which `estimator.fit` takes a weight for each row, or an empty string."
     if hasattr(estimator, "steps"):
         name, last = estimator.steps[-1]
-        return (inner := _weights_keyword(last)) and f"{name}__{inner}"
+        inner = _weights_keyword(last)
+        return f"{name}__{inner}" if inner else ""
     parameters = inspect.signature(estimator.fit).parameters
     if "sample_weight" in parameters:
         return "sample_weight"
@@ -211,7 +213,8 @@ def own_spec(source: Any) -> ModelSpec:
         raise HetnbError(f"{name}.search_space must give each option a list of values, as in {{'hops': [2, 5]}}.")
     declared = "uses_graph", "directed", "serves_new_nodes", "follows_time"
     traits = {key: getattr(core, key) for key in declared if hasattr(core, key)}
-    traits |= {} if getattr(core, "batches", traits.get("serves_new_nodes", True)) else {"batches": ""}
+    if not getattr(core, "batches", traits.get("serves_new_nodes", True)):
+        traits["batches"] = ""
     if hasattr(core, "get_params") and hasattr(core, "fit"):
         build, learner = _estimator_builder(name, source)
         traits |= {"learner": learner, "shared": (), "uses_graph": False}

@@ -26,10 +26,13 @@ class Adam:
     def __init__(self, groups: Iterable[Any], lr: float, weight_decay: float, decoupled: bool) -> None:
         given = list(groups)
         usual: dict[str, Any] = {"lr": lr, "weight_decay": weight_decay, **_DEFAULTS}
-        self.function, self.weights = adamw if decoupled else adam, list[Tensor]()
+        self.function = adamw if decoupled else adam
+        self.weights: list[Tensor] = []
         self.groups: list[tuple[range, dict[str, Any]]] = []  # places in `weights`, and their options
         self.moments: dict[int, dict[str, Tensor]] = {}  # by place, for each weight that has had a gradient
-        for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
+        if not given or not isinstance(given[0], dict):
+            given = [{"params": given}]
+        for group in given:
             first, members = len(self.weights), group["params"]
             for member in [members] if isinstance(members, Tensor) else members:
                 self.weights.append(member[1] if isinstance(member, tuple) else member)  # it may come with its name

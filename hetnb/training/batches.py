@@ -23,11 +23,11 @@ from ..models.operators.sparse import BYTES_PER_ENTRY
 from ..models.problem import Problem, Stage
 from ..models.settings import Settings
 from ..models.spec import ModelSpec
-from .chunks import ARCS, Rows, by_neighbourhood, call_own, chunks, hop_by_hop, neighbourhood
+from .chunks import ARCS, PrecomputedRows, by_neighbourhood, call_own, chunks, hop_by_hop, neighbourhood
 from .loop import Forward, Trainer
-from .sampling import Sampled, Sampler
+from .sampling import SampledAdjacency, Sampler
 
-# %% ../../nbs/training/06_batches.ipynb #a7738522
+# %% ../../nbs/training/06_batches.ipynb #8ab71701
 PATH = 260
 
 
@@ -38,11 +38,8 @@ class Reach(NamedTuple):
 
 def path_like(problem: Problem, cuts: Any = (), nodes: int = PATH) -> Problem:
     "A path and one node apart, with random features as wide as `problem`'s. The edges after nodes `cuts` are missing."
-    steps, classes, task = (
-        np.setdiff1d(np.arange(nodes - 2), cuts),
-        problem.graph.class_names,
-        problem.graph.target.task,
-    )
+    steps = np.setdiff1d(np.arange(nodes - 2), cuts)
+    classes, task = problem.graph.class_names, problem.graph.target.task
     graph = make_graph(np.column_stack([steps, steps + 1]), np.zeros(nodes, int), class_names=classes, task=task)
     x = np.random.default_rng(0).standard_normal((nodes, problem.features.shape[1]), dtype=np.float32)
     return Problem(graph, x, precision=problem.precision, device=problem.device)
@@ -55,8 +52,10 @@ def hops_of(model: nn.Module, spec: ModelSpec, problem: Problem) -> int:
         return 0
     if any(getattr(layer, "cached", False) is True for layer in model.modules()):
         raise HetnbError(f"{spec.label} keeps the first graph that it sees. For batches, set its layers' cached=False.")
-    (marked := path_like(replace(problem, precision="float32"))).features[0] = np.nan
-    hops = int(Forward(model.eval(), marked)().isnan().any(dim=1).nonzero().flatten().cpu().numpy().max(initial=0))
+    marked = path_like(replace(problem, precision="float32"))
+    marked.features[0] = np.nan
+    reached = Forward(model.eval(), marked)().isnan().any(dim=1).cpu().numpy()
+    hops = int(np.flatnonzero(reached).max(initial=0))
     if hops >= PATH - 2:
         raise HetnbError(f"{spec.label} reads nodes at any distance, so it cannot train in batches.")
     return hops
@@ -98,12 +97,14 @@ def chunked_logits(
     if not isinstance(model, Network):
         parts: Any = by_neighbourhood(model, problem, rows, sum(reach), size)
     elif spec.batches == "rows":
-        parts = (model(problem.rows(part), Rows(problem, part)) for part in chunks(rows, problem.adjacency.matrix))
+        parts = (
+            model(problem.rows(part), PrecomputedRows(problem, part)) for part in chunks(rows, problem.adjacency.matrix)
+        )
     else:
         parts = hop_by_hop(model, problem, rows, reach.hops)
     return torch.cat([part.float().cpu() for part in parts])
 
-# %% ../../nbs/training/06_batches.ipynb #8e4cccd5
+# %% ../../nbs/training/06_batches.ipynb #6af8605c
 EPOCH = 2**16
 
 
@@ -127,9 +128,9 @@ class BatchTrainer(Trainer):
         if not isinstance(self.model, Network):
             return call_own(self.model, problem, sample.nodes, sample.edge_index)[: len(batch)].float()
         if self.spec.batches == "rows":
-            return self.model(problem.rows(batch), Rows(problem, batch)).float()
+            return self.model(problem.rows(batch), PrecomputedRows(problem, batch)).float()
         x = problem.rows(sample.nodes, sparse=problem.sparse)
-        part = Sampled(sample, self.sampler.degrees, problem.device, problem.adjacency.floor)
+        part = SampledAdjacency(sample, self.sampler.degrees, problem.device, problem.adjacency.floor)
         rows = torch.arange(len(batch), device=problem.device)
         return self.model.later_layers(x, self.model.first_layer(x, part), part, rows).float()
 
@@ -139,7 +140,8 @@ class BatchTrainer(Trainer):
         for batch in np.array_split(order, count):
             self.optimiser.zero_grad()
             logits = self.sampled_logits(self.stages[0].rows[batch])
-            (loss := self.target.network_loss(logits, self.train_labels[batch], self.class_weight)).backward()
+            loss = self.target.network_loss(logits, self.train_labels[batch], self.class_weight)
+            loss.backward()
             self.optimiser.step()
             losses.append(loss.detach())
         return torch.stack(losses).mean()
@@ -149,14 +151,17 @@ class BatchTrainer(Trainer):
         logits = chunked_logits(self.model, self.spec, stage.problem, stage.rows, self.size, self.reach)
         return logits.to(self.val.device)
 
-# %% ../../nbs/training/06_batches.ipynb #c39ddbc5
+# %% ../../nbs/training/06_batches.ipynb #731f6c5d
 def _largest_sample(matrix: sp.csr_array, batch: int, fanout: list[int]) -> tuple[list[int], int]:
     "The most nodes within 0, 1, ... hops, and the most arcs."
     nodes, degree = matrix.shape[0], int(np.diff(matrix.indptr).max())
-    sizes, arcs = [ring := min(batch, nodes)], 0
+    ring = min(batch, nodes)
+    sizes, arcs = [ring], 0
     for most in fanout:
-        arcs += (drawn := ring * (min(most, degree) if most > 0 else degree))
-        sizes.append(min(sizes[-1] + (ring := min(drawn, nodes)), nodes))
+        drawn = ring * (min(most, degree) if most > 0 else degree)
+        arcs += drawn
+        ring = min(drawn, nodes)
+        sizes.append(min(sizes[-1] + ring, nodes))
     return sizes, min(arcs, matrix.nnz)
 
 

@@ -9,7 +9,7 @@ __all__ = ['FORMAT', 'FittedNetwork', 'reach', 'GradientDescent']
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,55 +23,60 @@ from ..core.memory import reusing_memory
 from ..core.plugins import describe_failure
 from ..core.relation import Events
 from ..models.learner import Cause, Fitted, Learner
+from ..models.networks.edge_inputs import edge_arguments, edge_inputs
+from ..models.networks.edge_schema import EdgeSchema
 from ..models.operators.sparse import BYTES_PER_ENTRY
-from ..models.operators.wiring import Wiring, edge_arguments, edge_inputs
 from ..models.problem import Problem, Stage
 from ..models.settings import Settings
 from ..models.spec import ModelSpec
 from .batches import PATH, BatchTrainer, Reach, batch_memory, chunked_logits, path_like, reach_of
-from .foresight import check_foresight
 from .hardware import repeatable
+from .lookahead import check_no_lookahead
 from .loop import Forward, Trainer, descend, repeat
 from .reasons import reasons
 from .weights import read_weights, write_weights
 
-# %% ../../nbs/training/09_gradient.ipynb #339abb56
+# %% ../../nbs/training/09_gradient.ipynb #ca1406ed
 @torch.no_grad()
-def _fails_on_negative_weights(spec: ModelSpec, problem: Problem, settings: Settings, wiring: Wiring) -> bool:
+def _fails_on_negative_weights(spec: ModelSpec, problem: Problem, settings: Settings, schema: EdgeSchema) -> bool:
     if not any(isinstance(its, Events) and (its.weights < 0).any() for its in problem.graph.relations):
         return False
     with suppress(Exception), repeatable(0, problem.device):  # `check` reports any other failure
-        model = spec.make(problem.features.shape[1], problem.graph.target.width, settings, PATH, wiring)
+        model = spec.make(problem.features.shape[1], problem.graph.target.width, settings, PATH, schema)
         if (inputs := edge_inputs(model)) and edge_arguments(model).get("edge_weight") is False:
-            edge_index, keywords = inputs.whole(probe := path_like(problem))
+            probe = path_like(problem)
+            edge_index, keywords = inputs.whole(probe)
             keywords = keywords | {"edge_weight": -3 * keywords["edge_weight"]}
             return not model.to(problem.device).eval()(probe.plain[0], edge_index, **keywords).isfinite().all()
     return False
 
 
-def _wiring(spec: ModelSpec, problem: Problem, settings: Settings) -> Wiring | None:
+def _edge_schema(spec: ModelSpec, problem: Problem, settings: Settings) -> EdgeSchema | None:
     if not spec.uses_relations:
         return None
-    if (key := ("wiring", spec.code_hash, settings.options)) not in problem.cache:
-        wiring = Wiring.of(problem.graph, problem.directed)
-        if spec.code_hash and _fails_on_negative_weights(spec, problem, settings, wiring):
+    if (key := ("edge schema", spec.code_hash, settings.options)) not in problem.cache:
+        schema = EdgeSchema.of(problem.graph, problem.directed)
+        if spec.code_hash and _fails_on_negative_weights(spec, problem, settings, schema):
             warn(f"{spec.label} gives NaN for negative edge weights, so it sees the merged graph, without them.")
-            wiring = Wiring()
-        problem.cache[key] = wiring
+            schema = EdgeSchema()
+        problem.cache[key] = schema
     return problem.cache[key]
 
 
-def _built(spec: ModelSpec, problem: Problem, settings: Settings, wiring: Wiring | None = None) -> nn.Module:
-    wiring = wiring or _wiring(spec, problem, settings)
-    return spec.make(problem.features.shape[1], problem.graph.target.width, settings, problem.graph.num_nodes, wiring)
+def _built(spec: ModelSpec, problem: Problem, settings: Settings, schema: EdgeSchema | None = None) -> nn.Module:
+    schema = schema or _edge_schema(spec, problem, settings)
+    return spec.make(problem.features.shape[1], problem.graph.target.width, settings, problem.graph.num_nodes, schema)
 
 
-def _called(spec: ModelSpec, problem: Problem, settings: Settings, backward: bool = False) -> tuple[nn.Module, object]:
-    wiring = _wiring(spec, problem, settings)
+def _trial_call(
+    spec: ModelSpec, problem: Problem, settings: Settings, backward: bool = False
+) -> tuple[nn.Module, object]:
+    schema = _edge_schema(spec, problem, settings)
     problem = path_like(problem) if settings.batch_size else problem
     with repeatable(0, problem.device):
-        model = _built(spec, problem, settings, wiring).to(problem.device).eval()
-        edge_index, keywords = inputs.whole(problem) if (inputs := edge_inputs(model)) else (problem.plain[1], {})
+        model = _built(spec, problem, settings, schema).to(problem.device).eval()
+        inputs = edge_inputs(model)
+        edge_index, keywords = inputs.whole(problem) if inputs else (problem.plain[1], {})
         try:
             with torch.set_grad_enabled(backward):
                 if backward:
@@ -82,20 +87,20 @@ def _called(spec: ModelSpec, problem: Problem, settings: Settings, backward: boo
             raise HetnbError(f"{spec.label} failed when called as {call}. {describe_failure(error)}") from error
 
 
-def _workable(spec: ModelSpec, problem: Problem, settings: Settings) -> Problem:
+def _in_working_precision(spec: ModelSpec, problem: Problem, settings: Settings) -> Problem:
     "`problem`, in float32 if the network fails in bfloat16."
     if not spec.code_hash or problem.precision == "float32":
         return problem
     if (key := (spec.code_hash, settings.options)) not in problem.cache:
         try:
-            _called(spec, problem, settings, backward=True)
+            _trial_call(spec, problem, settings, backward=True)
             problem.cache[key] = problem
         except HetnbError:
             warn(f"{spec.label} cannot run in bfloat16, so it trains in float32 beside the other models.")
             problem.cache[key] = replace(problem, precision="float32")
     return problem.cache[key]
 
-# %% ../../nbs/training/09_gradient.ipynb #3b9c57f1
+# %% ../../nbs/training/09_gradient.ipynb #85f616b7
 FORMAT = 1  # of network.json, which the first saved networks lack
 
 
@@ -106,15 +111,15 @@ class FittedNetwork(Fitted):
     settings: Settings
     nodes: int  # of the graph that it was built for
     unit: tuple[float, float] = (0, 1)  # the centre and the scale of its outputs
-    wiring: Wiring | None = None  # if it reads relations
+    schema: EdgeSchema | None = None  # if it reads relations
     revision: int = 0  # of the code that trained it
     typical: np.ndarray | None = None  # the mean of the features in training
 
     def logits(self, problem: Problem, known: np.ndarray) -> np.ndarray:
-        if self.wiring:
-            self.wiring.warn_of_unseen(problem.graph)
+        if self.schema:
+            self.schema.warn_of_unseen(problem.graph)
         if self.unit == (0, 1):
-            return self._outputs(_workable(self.spec, problem, self.settings))
+            return self._outputs(_in_working_precision(self.spec, problem, self.settings))
         centre, scale = self.unit  # bfloat16 has three digits: enough to train by, but too few for a price
         return centre + scale * self._outputs(problem.in_float32()).astype(np.float64)
 
@@ -137,7 +142,7 @@ class FittedNetwork(Fitted):
 
     def save(self, folder: Path) -> None:
         write_weights(self.model, folder / "weights.safetensors")
-        about = {"unit": self.unit, "wiring": self.wiring and asdict(self.wiring), "revision": self.revision}
+        about = {"unit": self.unit, "wiring": self.schema and self.schema.to_json(), "revision": self.revision}
         write_text(folder / "network.json", json.dumps({"format": FORMAT} | about))
         if self.typical is not None:
             with atomic_write(folder / "typical.npy") as file:
@@ -158,7 +163,7 @@ def _memory(spec: ModelSpec, problem: Problem, settings: Settings) -> dict[str, 
     (nodes, inputs), classes = problem.features.shape, problem.graph.target.width
     width = settings.hidden * (settings.heads if spec.per_head else 1)
     weights, messages = (inputs + settings.layers * width) * width, False
-    wiring = _wiring(spec, problem, settings)
+    schema = _edge_schema(spec, problem, settings)
     if spec.code_hash:
         with suppress(HetnbError), repeatable(0, problem.device):  # `check` gives the error
             layers = _built(spec, problem, replace(settings, hidden=min(settings.hidden, 64))).modules()
@@ -166,7 +171,7 @@ def _memory(spec: ModelSpec, problem: Problem, settings: Settings) -> dict[str, 
     else:
         small = weights + nodes * width < 2**23  # the device "meta" needs no storage, but takes a second to import
         with repeatable(0, torch.device("cpu")), torch.device("cpu" if small else "meta"):
-            weights = sum(parameter.numel() for parameter in _built(spec, problem, settings, wiring).parameters())
+            weights = sum(parameter.numel() for parameter in _built(spec, problem, settings, schema).parameters())
     if settings.batch_size:
         return batch_memory(spec, problem, settings, reach(spec, problem, settings), width) | {"weights": 16 * weights}
     sparse = not spec.code_hash and problem.sparse
@@ -180,12 +185,12 @@ def _memory(spec: ModelSpec, problem: Problem, settings: Settings) -> dict[str, 
     }
     return parts | (spec.extra_memory(problem, settings) if spec.extra_memory else {})
 
-# %% ../../nbs/training/09_gradient.ipynb #ea716e5d
+# %% ../../nbs/training/09_gradient.ipynb #694862f7
 class GradientDescent(Learner):
     kind = "network"
 
     def fit(self, problem: Problem, split: int, settings: Settings, seed: int, tick: Callable[[], object]) -> Fitted:
-        problem = _workable(self.spec, problem, settings)
+        problem = _in_working_precision(self.spec, problem, settings)
         with repeatable(seed, problem.device), reusing_memory():
             fitted, trainer = self._begin(problem, problem.stages(split), settings)
             fitted.curves, fitted.best_epoch = descend(trainer, settings, tick, self.start)
@@ -193,7 +198,7 @@ class GradientDescent(Learner):
         return fitted
 
     def refit(self, stage: Stage, like: Fitted, settings: Settings, seed: int, tick: Callable[[], object]) -> Fitted:
-        stage = stage._replace(problem=_workable(self.spec, stage.problem, settings))
+        stage = stage._replace(problem=_in_working_precision(self.spec, stage.problem, settings))
         with repeatable(seed, stage.problem.device), reusing_memory():
             fitted, trainer = self._begin(stage.problem, (stage, stage), settings)
             repeat(trainer, like.best_epoch, tick)
@@ -206,27 +211,29 @@ class GradientDescent(Learner):
     ) -> tuple[FittedNetwork, Trainer]:
         # Ours has weights only for what training meets. A user's has them for every relation that has a name.
         spec, nodes = self.spec, problem.graph.num_nodes
-        wiring = _wiring(spec, problem if spec.code_hash else stages[0].problem, settings)
-        model = _built(spec, problem, settings, wiring).to(problem.device)
-        given = model, stages, settings
-        trainer = BatchTrainer(*given, spec) if settings.batch_size else Trainer(*given, spec.uses_graph)
-        learned = trainer.unit, wiring, spec.revision_for(settings), stages[0].problem.typical
-        return FittedNetwork(model, spec, settings, nodes, *learned), trainer
+        schema = _edge_schema(spec, problem if spec.code_hash else stages[0].problem, settings)
+        model = _built(spec, problem, settings, schema).to(problem.device)
+        if settings.batch_size:
+            trainer: Trainer = BatchTrainer(model, stages, settings, spec)
+        else:
+            trainer = Trainer(model, stages, settings, spec.uses_graph)
+        revision, typical = spec.revision_for(settings), stages[0].problem.typical
+        return FittedNetwork(model, spec, settings, nodes, trainer.unit, schema, revision, typical), trainer
 
     def load(self, folder: Path, settings: Settings, in_channels: int, classes: int) -> Fitted:
         nodes = 0 if self.spec.serves_new_nodes else int((folder / "nodes.txt").read_text())
         path = folder / "network.json"
         about: dict[str, Any] = json.loads(path.read_text()) if path.exists() else {"format": 0}
         check_format(path, about["format"], FORMAT)
-        wiring = Wiring.from_json(about["wiring"]) if about.get("wiring") else None
+        schema = EdgeSchema.from_json(about["wiring"]) if about.get("wiring") else None
         with repeatable(0, torch.device("cpu")):
-            model = self.spec.make(in_channels, classes, settings, nodes, wiring)
+            model = self.spec.make(in_channels, classes, settings, nodes, schema)
         read_weights(model, folder / "weights.safetensors")
         if (revision := about.get("revision", 0)) < self.spec.revision_for(settings):
             model.revision = revision  # so that it computes what it was trained to
         typical = np.load(folder / "typical.npy") if (folder / "typical.npy").exists() else None
         unit = tuple(about.get("unit", (0, 1)))
-        return FittedNetwork(model, self.spec, settings, nodes, unit, wiring, revision, typical)
+        return FittedNetwork(model, self.spec, settings, nodes, unit, schema, revision, typical)
 
     def memory(self, problem: Problem, settings: Settings) -> dict[str, int]:
         return _memory(self.spec, problem, settings)
@@ -236,7 +243,7 @@ class GradientDescent(Learner):
             return
         name, nodes = self.spec.label, PATH if settings.batch_size else problem.graph.num_nodes
         expected = nodes, problem.graph.target.width
-        model, output = _called(self.spec, problem, settings)
+        model, output = _trial_call(self.spec, problem, settings)
         found = tuple(output.shape) if isinstance(output, torch.Tensor) else f"a {type(output).__name__}"
         if found != expected:
             raise HetnbError(f"{name} must return each node's outputs, shape {expected}, but returned {found}.")
@@ -244,5 +251,5 @@ class GradientDescent(Learner):
             raise HetnbError(f"{name} has no weights to train.")
         if problem.graph.timeline:
             with repeatable(0, problem.device):
-                check_foresight(_built(self.spec, problem, settings).to(problem.device), self.spec, problem)
-        _workable(self.spec, problem, settings)
+                check_no_lookahead(_built(self.spec, problem, settings).to(problem.device), self.spec, problem)
+        _in_working_precision(self.spec, problem, settings)

@@ -21,9 +21,9 @@ from ..core.errors import HetnbError, warn
 from ..core.relation import Events
 from ..models.learner import Cause
 from ..models.networks.base import Network
+from ..models.networks.channel_means import means_along
+from ..models.networks.edge_schema import NetworkChannelSpec
 from ..models.operators.adjacency import Adjacency
-from ..models.operators.strands import means_along
-from ..models.operators.wiring import Strand
 from ..models.problem import Problem
 from ..models.spec import ModelSpec
 from .batches import hops_of
@@ -36,10 +36,8 @@ def _around(model: nn.Module, spec: ModelSpec, problem: Problem, nodes: np.ndarr
     with suppress(HetnbError):  # it reads nodes at any distance
         if spec.batches:
             hops = hops_of(model, replace(spec, batches="neighbours"), problem) + 1  # the last ring gives degrees
-            if (
-                2 * len(found := neighbourhood(problem.adjacency.matrix, np.unique(nodes), hops))
-                < problem.graph.num_nodes
-            ):
+            found = neighbourhood(problem.adjacency.matrix, np.unique(nodes), hops)
+            if 2 * len(found) < problem.graph.num_nodes:
                 return np.sort(found)
     return np.arange(problem.graph.num_nodes)
 
@@ -54,8 +52,8 @@ class _Region:
     uses_graph: bool
 
     @cached_property
-    def strands(self) -> tuple[Strand, ...]:
-        return getattr(self.model, "strands", ()) if isinstance(self.model, Network) else ()
+    def channels(self) -> tuple[NetworkChannelSpec, ...]:
+        return getattr(self.model, "channels", ()) if isinstance(self.model, Network) else ()
 
     @cached_property
     def adjacency(self) -> Adjacency:
@@ -78,30 +76,28 @@ class _Region:
             typical = (typical - self.problem.scaling[0]) * self.problem.scaling[1]
         start = torch.tensor(typical, dtype=torch.float32, device=self.problem.device)
         apart = self.problem.rows(self.around).to_dense() - start
-        if not self.strands:
+        if not self.channels:
             return start, apart
-        sizes = means_along(self.adjacency, self.strands)[1]
+        sizes = means_along(self.adjacency, self.channels)[1]
         return torch.cat([start, torch.zeros_like(sizes[0])]), torch.cat([apart, sizes], dim=1)
 
     def size_causes(self) -> list[Cause]:
         graph = self.problem.graph
         weights = {its.name: its.weight for its in graph.relations if isinstance(its, Events)}
         causes = []
-        for strand in self.strands:
-            degree, weight = (
-                Cause("degree", relation=strand.relation if graph.relations else ""),
-                weights.get(strand.relation),
-            )
-            causes += [degree, Cause("edges", weight, strand.relation) if weight else degree]
+        for channel in self.channels:
+            degree = Cause("degree", relation=channel.relation if graph.relations else "")
+            weight = weights.get(channel.relation)
+            causes += [degree, Cause("edges", weight, channel.relation) if weight else degree]
         return causes
 
     def __call__(self, x: Tensor) -> Tensor:
         if not isinstance(self.model, Network):
             return self.model(x, self._edges[0], **self._edges[1])
-        if not self.strands:
+        if not self.channels:
             return self.model(x, self.adjacency)
         width, adjacency = self.problem.features.shape[1], copy.copy(self.adjacency)
-        adjacency.cache = {self.strands: (means_along(self.adjacency, self.strands)[0], x[:, width:])}
+        adjacency.cache = {self.channels: (means_along(self.adjacency, self.channels)[0], x[:, width:])}
         return self.model(x[:, :width].contiguous(), adjacency)
 
 # %% ../../nbs/training/07_reasons.ipynb #e93c24db
@@ -130,7 +126,8 @@ def _own_rows(
     own, others = x.new_zeros(len(rows), x.shape[1]), x.new_zeros(x.shape[1])
     signs = torch.tensor(np.random.default_rng(0).choice([-1.0, 1.0], len(rows))).to(x)
     with torch.enable_grad():
-        scores = (region(x := x.detach().requires_grad_())[rows] * toward).sum(dim=1) * signs
+        x = x.detach().requires_grad_()
+        scores = (region(x)[rows] * toward).sum(dim=1) * signs
         for group in range(groups.max() + 1):
             members = torch.tensor(np.flatnonzero(groups == group), device=x.device)
             (gradient,) = torch.autograd.grad(scores[members].sum(), x, retain_graph=True, materialize_grads=True)
@@ -144,7 +141,8 @@ def _own_rows(
 def _integrate(
     region: _Region, typical: np.ndarray, names: Sequence[str], nodes: np.ndarray, toward: np.ndarray
 ) -> dict[Cause, np.ndarray]:
-    (start, apart), places = region.ends(typical), np.searchsorted(region.around, nodes)
+    start, apart = region.ends(typical)
+    places = np.searchsorted(region.around, nodes)
     causes = [*(Cause("own", name) for name in names), *region.size_causes()]
     numbers = {cause: number for number, cause in enumerate(dict.fromkeys(causes))}
     of_column = torch.tensor([numbers[cause] for cause in causes], device=start.device)
@@ -163,11 +161,13 @@ def _integrate(
     own, sizes = (by_cause(torch.stack(parts).mean(dim=0)) for parts in zip(*found, strict=True))
     heard = [number for number in sizes.argsort(descending=True)[:columns].tolist() if sizes[number] > 0]
     whole = own.new_zeros(len(nodes), len(heard))
-    for share in shares if heard else []:
-        before = region(x := start + share * apart)[rows]
-        for place, number in enumerate(heard):
-            after = region(x.addcmul(apart, (of_column == number) * NUDGE))[rows]
-            whole[:, place] += ((after - before) * weights).sum(dim=1) / (NUDGE * steps)
+    if heard:
+        for share in shares:
+            x = start + share * apart
+            before = region(x)[rows]
+            for place, number in enumerate(heard):
+                after = region(x.addcmul(apart, (of_column == number) * NUDGE))[rows]
+                whole[:, place] += ((after - before) * weights).sum(dim=1) / (NUDGE * steps)
     effects = dict(zip(numbers, own.T.double().cpu().numpy(), strict=True))
     for cause, total in zip([list(numbers)[number] for number in heard], whole.T.double().cpu().numpy(), strict=True):
         if cause.kind == "own":
@@ -194,13 +194,11 @@ def reasons(
     cells = len(around) * problem.features.shape[1]
     if cells > CELLS and len(nodes) > 1 and 2 * len(_around(model, spec, problem, nodes[:1])) < len(around):
         halves = np.array_split(np.arange(len(nodes)), 2)
-        parts = [reasons(model, spec, problem, typical, names, nodes[half], toward[half]) for half in halves]
-        return {
-            cause: np.concatenate(
-                [part.get(cause, np.zeros(len(half))) for part, half in zip(parts, halves, strict=True)]
-            )
-            for cause in parts[0] | parts[1]
-        }
+        joined: dict[Cause, np.ndarray] = {}
+        for half in halves:
+            for cause, effects in reasons(model, spec, problem, typical, names, nodes[half], toward[half]).items():
+                joined.setdefault(cause, np.zeros(len(nodes)))[half] = effects
+        return joined
     if cells > 4 * CELLS:
         warn(f"{spec.label} gives no reasons here, since it reads {len(around):,} rows of {len(typical):,} features.")
         return {}

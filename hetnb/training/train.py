@@ -85,12 +85,14 @@ def check_memory(
     parts = learner_of(spec).memory(problem, settings)
     if sum(parts.values()) > available:
         largest = max(parts, key=parts.__getitem__)
-        batches = (
-            "Lower --batch-size or --fanout. " if settings.batch_size else "Train in batches, with --batch-size 1024. "
-        )
+        if spec.learner or not spec.batches:
+            batches = ""
+        elif settings.batch_size:
+            batches = "Lower --batch-size or --fanout. "
+        else:
+            batches = "Train in batches, with --batch-size 1024. "
         raise HetnbError(
             f"{spec.label} on {problem.graph.name} needs about {sum(parts.values()) / 2**30:,.1f} GiB, "
             f"{parts[largest] / 2**30:,.1f} of them for its {largest}, and a run may use {available / 2**30:,.1f} GiB. "
-            f"{batches if spec.batches and not spec.learner else ''}"
-            "Lower layers, hidden or workers, leave this model out, or use a larger machine."
+            f"{batches}Lower layers, hidden or workers, leave this model out, or use a larger machine."
         )

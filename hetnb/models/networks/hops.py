@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from .base import Network, select
 from .layers import Linear, glorot
 from ..operators.adjacency import Adjacency
-from ..operators.primitives import Input, dropout, linear, top
+from ..operators.primitives import Input, dropout, first_rows, linear
 from ..operators.sparse import BYTES_PER_ENTRY
 from ..spec import ModelConfig, Positive, Rate, register
 
@@ -75,7 +75,7 @@ class GCNII(Network):
             beta = math.log(self.theta / depth + 1)
             mapping = (1 - self.alpha) * ((1 - beta) * identity + beta * weight)
             h = adjacency.aggregate("symmetric_loops", h)
-            h = linear(h.add_(top(initial, len(h))), mapping)
+            h = linear(h.add_(first_rows(initial, len(h))), mapping)
             rate = self.rate if depth == len(self.weights) else 1 - (1 - self.rate) ** 2
             h = dropout(h, rate, self.training, relu=True)
         return self.head(select(h, rows))

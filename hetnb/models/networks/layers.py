@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..operators.adjacency import Adjacency
-from ..operators.primitives import Input, attention_weights, dropout, linear, top, weighted_sum
+from ..operators.primitives import Input, attention_weights, dropout, first_rows, linear, weighted_sum
 from ..operators.sparse import Pattern
 
 # %% ../../../nbs/models/networks/01_layers.ipynb #4016de63
@@ -44,9 +44,9 @@ class LayerNorm(nn.LayerNorm):
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input if input.is_cpu else input.to(self.weight.dtype)).to(input.dtype)
 
-# %% ../../../nbs/models/networks/01_layers.ipynb #a78e9743
+# %% ../../../nbs/models/networks/01_layers.ipynb #d15f8b47
 class Convolution(nn.Module):
-    "Aggregation by one of `Adjacency`' matrices, a linear map, and perhaps an ego path."
+    "Aggregation by one of the matrices of `Adjacency`, a linear map, and perhaps an ego path."
 
     def __init__(self, matrix: str, weight: nn.Parameter, bias: nn.Parameter | None, ego: Linear | None) -> None:
         super().__init__()
@@ -65,7 +65,7 @@ class Convolution(nn.Module):
         else:
             matrix, sources = adjacency.hop(self.matrix, linear(x, self.weight))
             out = matrix.affine(sources, self.bias)
-        return out if self.ego is None else out.add_(self.ego(top(x, len(out))))
+        return out if self.ego is None else out.add_(self.ego(first_rows(x, len(out))))
 
 
 def gcn_conv(inputs: int, outputs: int, loops: bool = True, ego: bool = False) -> Convolution:
@@ -79,7 +79,7 @@ def mean_conv(inputs: int, outputs: int, matrix: str = "mean", ego: bool = True)
     neighbours = Linear(inputs, outputs)
     return Convolution(matrix, neighbours.weight, neighbours.bias, Linear(inputs, outputs, bias=False) if ego else None)
 
-# %% ../../../nbs/models/networks/01_layers.ipynb #a7114467
+# %% ../../../nbs/models/networks/01_layers.ipynb #925c348e
 class Attention(nn.Module):
     "GAT's convolution, `width` per head. With `sep`, an ego path takes the place of the loops."
 
@@ -103,8 +103,9 @@ class Attention(nn.Module):
         one_hot = torch.eye(self.heads, dtype=self.source.dtype, device=z.device)[:, None]  # (heads, 1, heads)
         by_head = torch.cat([self.source[..., None] * one_hot, self.target[..., None] * one_hot], dim=2).flatten(0, 1)
         source, target = linear(z, by_head).chunk(2, dim=1)  # one product scores every head
-        source = source if sources is None or sources is z else linear(sources, by_head[:, : self.heads])
-        return attention_weights(pattern, source, top(target, pattern.height))
+        if sources is not None and sources is not z:  # in a chunk of the graph, the neighbours are other rows
+            source = linear(sources, by_head[:, : self.heads])
+        return attention_weights(pattern, source, first_rows(target, pattern.height))
 
     def aggregate(self, weights: Tensor, z: Tensor, pattern: Pattern) -> Tensor:
         out = weighted_sum(pattern, weights, z.unflatten(1, (self.heads, -1)))
@@ -115,4 +116,4 @@ class Attention(nn.Module):
         pattern, sources = self.hop(z, adjacency)
         weights = dropout(self.attention(z, pattern, sources), self.rate, self.training)
         out = self.aggregate(weights, sources, pattern) + self.bias.to(z.dtype)
-        return out if self.ego is None else out.add_(self.ego(top(x, len(out))))
+        return out if self.ego is None else out.add_(self.ego(first_rows(x, len(out))))

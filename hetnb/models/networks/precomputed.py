@@ -28,18 +28,14 @@ def _mapped(x: Sparse, weight: Tensor, adjacency: Adjacency, hops: int) -> list[
             found.append(done)
     return found
 
-# %% ../../../nbs/models/networks/09_precomputed.ipynb #fa8a17d7
+# %% ../../../nbs/models/networks/09_precomputed.ipynb #e692d159
 class FSGNN(Network):
     "Maurya et al. 2022."
 
     def __init__(self, config: ModelConfig, *, unit_length: bool = True) -> None:
         super().__init__()
-        self.hops, self.rate, self.unit_length, parts = (
-            config.layers,
-            config.dropout,
-            unit_length,
-            2 * config.layers + 1,
-        )
+        self.hops, self.rate, self.unit_length = config.layers, config.dropout, unit_length
+        parts = 2 * config.layers + 1
         self.embed = Linear(config.in_channels, parts * config.hidden)
         self.choice, self.head = nn.Parameter(torch.ones(parts)), Linear(parts * config.hidden, config.out_channels)
 
@@ -55,7 +51,8 @@ class FSGNN(Network):
         assert first is not None and self.embed.bias is not None
         h = (select(first, rows) + self.embed.bias.to(first.dtype)).unflatten(1, (len(self.choice), -1))
         scale = self.choice.softmax(0)[:, None].to(h.dtype)
-        scale = scale / h.norm(dim=2, keepdim=True).clamp(min=1e-6) if self.unit_length else scale
+        if self.unit_length:
+            scale = scale / h.norm(dim=2, keepdim=True).clamp(min=1e-6)
         return self.head(dropout((h * scale).flatten(1), self.rate, self.training, relu=True))
 
 

@@ -19,10 +19,10 @@ from .base import Network, select
 from .layers import LayerNorm, Linear
 from .tuned import AttentionBlock
 from ..operators.adjacency import Adjacency
-from ..operators.primitives import Input, arc_dots, dropout, row_softmax, top, weighted_sum
+from ..operators.primitives import Input, arc_dots, dropout, first_rows, row_softmax, weighted_sum
 from ..spec import USUAL, Count, ModelConfig, register
 
-# %% ../../../nbs/models/networks/10_transformers.ipynb #07704d12
+# %% ../../../nbs/models/networks/10_transformers.ipynb #474f57db
 def _head_width(name: str, config: ModelConfig) -> int:
     if config.hidden % config.heads:
         raise HetnbError(
@@ -40,9 +40,10 @@ class TransformerLayer(nn.Module):
         self.second_norm, self.inner, self.outer = LayerNorm(width), Linear(width, width), Linear(width, width)
 
     def forward(self, h: Tensor, adjacency: Adjacency) -> Tensor:
-        matrix, sources = adjacency.hop("symmetric", own := self.norm(h))
+        own = self.norm(h)
+        matrix, sources = adjacency.hop("symmetric", own)
         pattern = matrix.pattern
-        h, own = top(h, pattern.height), top(own, pattern.height)
+        h, own = first_rows(h, pattern.height), first_rows(own, pattern.height)
         parts = self.query(sources), self.key(own), self.value(sources)
         query, key, value = (part.unflatten(1, self.shape) for part in parts)
         weights = row_softmax(pattern, arc_dots(pattern, key, query) / math.sqrt(self.shape[1]))
@@ -71,7 +72,7 @@ class GTSep(Network):
             h = block(h, adjacency)
         return self.head(select(h, rows))
 
-# %% ../../../nbs/models/networks/10_transformers.ipynb #b1e0374a
+# %% ../../../nbs/models/networks/10_transformers.ipynb #515267b1
 class LocalLayer(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -95,11 +96,10 @@ class GlobalLayer(nn.Module):
         key, value = (layer(h).to(self.beta.dtype).unflatten(1, self.shape) for layer in (self.key, self.value))
         key, value = key.sigmoid().transpose(0, 1), value.transpose(0, 1)  # (heads, nodes, width)
         heard = key @ (key.mT @ value) / (key @ key.sum(1)[..., None]).clamp(min=1e-12)
-        return self.norm(heard.transpose(0, 1).flatten(1).to(h.dtype)) * (
-            self.gate(h) + self.beta.sigmoid().to(h.dtype)
-        )
+        heard = self.norm(heard.transpose(0, 1).flatten(1).to(h.dtype))
+        return heard * (self.gate(h) + self.beta.sigmoid().to(h.dtype))
 
-# %% ../../../nbs/models/networks/10_transformers.ipynb #4fab7a34
+# %% ../../../nbs/models/networks/10_transformers.ipynb #3373cdfd
 class Polynormer(Network):
     "Deng et al. 2024, with `layers` local layers."
 
@@ -123,7 +123,8 @@ class Polynormer(Network):
         self.steps += self.training
         h, total = dropout(first, self.rate, self.training), torch.zeros_like(first)
         for layer in self.near:
-            total = total + (h := layer(h, adjacency))
+            h = layer(h, adjacency)
+            total = total + h
         h = self.norm(total)
         for layer in self.far:
             h = dropout(self.outer(layer(h)), self.rate, self.training, relu=True)

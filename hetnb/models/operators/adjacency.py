@@ -59,7 +59,8 @@ def _rings(adjacency: sp.csr_array, start: sp.csr_array, hops: int) -> list[sp.c
     "For the nodes that the rows of `start` mark, the nodes at distance exactly 1, ..., `hops`."
     rings, seen = [start], start
     for hop in range(hops):
-        seen = seen + rings[-1] if hop else seen
+        if hop:
+            seen = seen + rings[-1]
         rings.append((rings[-1] @ adjacency) > seen)
     return rings[1:]
 
@@ -138,7 +139,8 @@ class Adjacency:
 
     def powers(self, x: Tensor, hops: int) -> list[Tensor]:
         "x, then its sums over 1 to `hops` hops without loops, then with them."
-        if (found := None if x.requires_grad else self.derived.get(x)) is None or len(found) != 2 * hops:
+        found = None if x.requires_grad else self.derived.get(x)
+        if found is None or len(found) != 2 * hops:
             found = []
             for matrix in ("symmetric", "symmetric_loops"):
                 for hop in range(hops):

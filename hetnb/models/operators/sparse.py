@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['BYTES_PER_ENTRY', 'Pattern', 'Sparse']
+__all__ = ['BYTES_PER_ENTRY', 'Pattern', 'ranges', 'Sparse']
 
 # %% ../../../nbs/models/operators/03_sparse.ipynb #01747b5f
 from dataclasses import dataclass, field, replace
@@ -77,6 +77,11 @@ class Pattern:
 # %% ../../../nbs/models/operators/03_sparse.ipynb #4f8c926d
 BYTES_PER_ENTRY = 48  # indices and values, both ways round
 
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    "`counts` numbers from each of `starts` on, end to end. These are the entries of some rows of a sparse matrix."
+    return np.repeat(starts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+
 # %% ../../../nbs/models/operators/03_sparse.ipynb #05e7b06e
 @dataclass(eq=False)
 class Sparse:
@@ -92,9 +97,8 @@ class Sparse:
     def from_scipy(cls, matrix: Any, device: torch.device | str = "cpu") -> Sparse:
         matrix = sp.csr_array(matrix)
         starts, columns = (torch.tensor(a, dtype=torch.int64, device=device) for a in (matrix.indptr, matrix.indices))
-        return cls(
-            Pattern(starts, columns, matrix.shape[1]), torch.tensor(matrix.data.astype(np.float32), device=device)
-        )
+        values = torch.tensor(matrix.data.astype(np.float32), device=device)
+        return cls(Pattern(starts, columns, matrix.shape[1]), values)
 
     @property
     def shape(self) -> tuple[int, int]:

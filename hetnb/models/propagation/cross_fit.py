@@ -76,7 +76,9 @@ def cross_fit(
     "Refit `like` without each fold of `stage`. If that would leave under two rows, they all stay."
     folds, members = label_folds(stage.problem.graph.id_hashes)[stage.rows], []
     for fold in range(LABEL_FOLDS):
-        kept = (folds != fold) | ((folds != fold).sum() < 2)
+        kept = folds != fold
+        if kept.sum() < 2:
+            kept[:] = True
         part = stage._replace(rows=stage.rows[kept], labels=stage.labels[kept])
         members.append(learner.refit(part, like, settings, seed + fold, tick))
     return CrossFitted(members)

@@ -34,7 +34,8 @@ class EdgeColumn(NamedTuple):
 def edge_columns(events: Events) -> list[EdgeColumn]:
     "The columns of `events` that have a value, as plain data that can be saved."
     found = []
-    for name, column in () if events.columns is None else events.columns.items():
+    table = pd.DataFrame() if events.columns is None else events.columns
+    for name, column in table.items():
         if column.isna().all():
             continue
         if column.dtype == "category":

@@ -22,12 +22,12 @@ from ...core.target import Target
 from ..learner import Cause, Fitted
 from ..problem import Problem
 from ..summaries.event_aggregates import EdgeColumn
-from ..summaries.label_aggregates import Signal
-from ..summaries.level_means import LevelSums, Trainees
+from ..summaries.label_aggregates import LabelScaler
+from ..summaries.level_means import LevelSums, TrainingNodes
 from ..summaries.reduction import CHUNK, Projection
-from .design import Design, Part, Rich, take
+from .channel_specs import TreeChannelSpec, merged_specs
+from .design import ColumnGroup, Design, TargetEncoding, take
 from .gaps import NO_GAPS, Gaps
-from .sides import Side, merged_sides
 
 # %% ../../../nbs/models/trees/03_forest.ipynb #2a71bd13
 def title(cause: Cause, own: Sequence[str] = ()) -> str:
@@ -42,7 +42,7 @@ def title(cause: Cause, own: Sequence[str] = ()) -> str:
     }[kind]
     return f"{name} ({relation})" if relation not in ("", "edges") else name
 
-# %% ../../../nbs/models/trees/03_forest.ipynb #a8bbc390
+# %% ../../../nbs/models/trees/03_forest.ipynb #be75bf73
 def widened(scores: np.ndarray, width: int) -> np.ndarray:
     "(nodes, width, ...) from LightGBM's (nodes, scores, ...), which has one score for the second of two classes."
     return np.concatenate([np.zeros_like(scores[:, :1]), scores], axis=1)[:, -width:]
@@ -63,7 +63,7 @@ class FittedTrees(Fitted):
         self.n_parameters = int(splits.sum()) + self.booster.num_trees()  # leaves
         self.gaps = self.gaps.among(splits > 0)
 
-    def _predict(self, target: Target, parts: list[Part], mixed: np.ndarray | None = None) -> np.ndarray:
+    def _predict(self, target: Target, groups: list[ColumnGroup], mixed: np.ndarray | None = None) -> np.ndarray:
         def mix(members: np.ndarray) -> np.ndarray:
             return target.mix(members, np.full(len(members), 1 / len(members)))
 
@@ -71,32 +71,36 @@ class FittedTrees(Fitted):
             scores = np.asarray(self.booster.predict(x, raw_score=True, num_threads=torch.get_num_threads()))
             return mix(widened(scores.reshape(len(x), -1), self.design.classes)[None])  # classes' sum to 1
 
-        nodes, chunks = len(parts[0].x), []
+        nodes, chunks = len(groups[0].x), []
         order = np.random.default_rng(0).permutation(nodes)
         for rows in np.split(np.arange(nodes), range(CHUNK, nodes, CHUNK)):
-            x = take(parts, rows) if mixed is None else np.where(mixed, take(parts, order[rows]), take(parts, rows))
+            x = take(groups, rows) if mixed is None else np.where(mixed, take(groups, order[rows]), take(groups, rows))
             chunks.append(self.gaps.averaged(x, outputs, mix).astype(np.float32))
         found, (centre, scale) = np.concatenate(chunks), self.unit
         return found if self.unit == (0, 1) else centre + scale * found.astype(np.float64)
 
     def logits(self, problem: Problem, known: np.ndarray) -> np.ndarray:
-        return self._predict(problem.graph.target, self.design.parts(problem, known))
+        return self._predict(problem.graph.target, self.design.column_groups(problem, known))
 
     def shuffled(self, problem: Problem, known: np.ndarray, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
-        parts, target, unchanged = self.design.parts(problem, known), problem.graph.target, None
-        titles = [title(cause, self.design.names) for part in parts for cause in part.causes]
-        groups, member = np.unique(titles, return_inverse=True)
-        gains = np.bincount(member, self.booster.feature_importance("gain"))
-        for group in np.argsort(-gains, kind="stable"):
-            if not gains[group] and unchanged is None:
-                unchanged = self._predict(target, parts)  # no tree reads this group, or any after it
-            yield str(groups[group]), self._predict(target, parts, member == group) if unchanged is None else unchanged
+        groups, target = self.design.column_groups(problem, known), problem.graph.target
+        titles = [title(cause, self.design.names) for group in groups for cause in group.causes]
+        distinct, title_of_column = np.unique(titles, return_inverse=True)
+        gains = np.bincount(title_of_column, self.booster.feature_importance("gain"))
+        unchanged = None
+        for at in np.argsort(-gains, kind="stable"):
+            if gains[at]:
+                yield str(distinct[at]), self._predict(target, groups, title_of_column == at)
+                continue
+            if unchanged is None:  # no tree reads these columns, so shuffling them does nothing
+                unchanged = self._predict(target, groups)
+            yield str(distinct[at]), unchanged
 
     def contributions(
         self, problem: Problem, known: np.ndarray, names: Sequence[str], nodes: np.ndarray, toward: np.ndarray
     ) -> dict[Cause, np.ndarray]:
-        parts, width = self.design.parts(problem, known), self.design.classes
-        causes = [cause for part in parts for cause in part.causes]
+        groups, width = self.design.column_groups(problem, known), self.design.classes
+        causes = [cause for group in groups for cause in group.causes]
         toward = np.broadcast_to(toward, (len(nodes), width))
         if width > 1:  # raising every class's score alike moves nothing
             toward = toward - toward.mean(axis=1, keepdims=True)
@@ -105,10 +109,11 @@ class FittedTrees(Fitted):
             found = np.asarray(self.booster.predict(x, pred_contrib=True, num_threads=torch.get_num_threads()))
             return found.reshape(len(x), -1, len(causes) + 1)[:, :, :-1]
 
-        moved, step = np.zeros((len(nodes), len(causes))), max(1, 2**22 // (width * len(causes)))
+        moved = np.zeros((len(nodes), len(causes)))
+        step = max(1, 2**22 // (width * len(causes)))
         for start in range(0, len(nodes), step):
             some = slice(start, start + step)
-            found = self.gaps.averaged(take(parts, nodes[some]), shares, lambda each: each.mean(axis=0))
+            found = self.gaps.averaged(take(groups, nodes[some]), shares, lambda each: each.mean(axis=0))
             moved[some] = self.unit[1] * np.einsum("nwc,nw->nc", widened(found, width), toward[some])
         totals = {cause: np.zeros(len(nodes)) for cause in causes}
         for cause, column in zip(causes, moved.T, strict=True):
@@ -117,33 +122,37 @@ class FittedTrees(Fitted):
 
     def save(self, folder: Path) -> None:
         about, arrays = _describe(self)
-        metadata = {"design": json.dumps(about), "digest": _seal(self.text, about, arrays)}
+        metadata = {"design": json.dumps(about), "digest": _checksum(self.text, about, arrays)}
         (folder / "trees.txt").write_bytes(self.text.encode())
         (folder / "design.safetensors").write_bytes(safetensors.numpy.save(arrays, metadata))
 
-# %% ../../../nbs/models/trees/03_forest.ipynb #e4f61098
+# %% ../../../nbs/models/trees/03_forest.ipynb #b59c2670
 VERSION = 2
 _ARRAYS = ("narrow", "categorical", "graded", "levels", "telling")
 _PLAIN = ("names", "width", "classes", "structure", "labels", "timed")
 
 
 def _describe(trees: FittedTrees) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    design, rich = trees.design, trees.design.rich
-    records: dict[Any, Any] = {**dict(enumerate(design.projections)), "gaps": trees.gaps, "signal": design.signal}
+    design, encoding = trees.design, trees.design.encoding
+    records: dict[Any, Any] = {**dict(enumerate(design.projections)), "gaps": trees.gaps, "signal": design.scaler}
     arrays = {name: getattr(design, name) for name in _ARRAYS}
-    if rich:
-        records |= {"trainees": rich.trainees} | {f"rich {at}": sums for at, sums in enumerate(rich.sums)}
-        arrays |= {"rich": rich.columns, "hidden": rich.hidden}
+    if encoding:
+        records |= {"trainees": encoding.trained} | {f"rich {at}": sums for at, sums in enumerate(encoding.sums)}
+        arrays |= {"rich": encoding.columns, "hidden": encoding.hidden}
     for owner, record in records.items():
         fields = record._asdict() if record else {}
         arrays |= {f"{name}.{owner}": np.ascontiguousarray(array) for name, array in fields.items()}
     about = {name: getattr(design, name) for name in _PLAIN}
-    return about | {"version": VERSION, "unit": trees.unit, "sides": [side._asdict() for side in design.sides]}, arrays
+    return about | {
+        "version": VERSION,
+        "unit": trees.unit,
+        "sides": [spec._asdict() for spec in design.channels],
+    }, arrays
 
 
-def _side(saved: dict[str, Any]) -> Side:
+def _read_spec(saved: dict[str, Any]) -> TreeChannelSpec:
     columns = tuple(EdgeColumn(name, kind, tuple(levels)) for name, kind, levels in saved["columns"])
-    return Side(**saved)._replace(columns=columns)
+    return TreeChannelSpec(**saved)._replace(columns=columns)
 
 
 def _rebuild(text: str, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> FittedTrees:
@@ -152,21 +161,23 @@ def _rebuild(text: str, about: dict[str, Any], arrays: dict[str, np.ndarray]) ->
         return kind(*(arrays[name] for name in names)) if names[0] in arrays else None
 
     if "version" in about:
-        sides = [_side(saved) for saved in about["sides"]]
+        specs = [_read_spec(saved) for saved in about["sides"]]
     else:
-        sides = merged_sides(about["directed"]) if about["uses_graph"] else []
-    rich = None
+        specs = merged_specs(about["directed"]) if about["uses_graph"] else []
+    encoding = None
     if "rich" in arrays:
         sums = [record(LevelSums, f"rich {at}") for at in range(len(arrays["rich"]))]
-        rich = Rich(arrays["rich"], arrays["hidden"], sums, record(Trainees, "trainees"))
+        encoding = TargetEncoding(arrays["rich"], arrays["hidden"], sums, record(TrainingNodes, "trainees"))
     projections = [record(Projection, at) for at in range(sum(name.startswith("axes.") for name in arrays))]
     fields: dict[str, Any] = {name: about[name] for name in _PLAIN if name in about}
     fields |= {name: arrays[name] for name in _ARRAYS}
-    design = Design(projections=projections, sides=sides, signal=record(Signal, "signal"), rich=rich, **fields)
+    design = Design(
+        projections=projections, channels=specs, scaler=record(LabelScaler, "signal"), encoding=encoding, **fields
+    )
     return FittedTrees(text, design, record(Gaps, "gaps") or NO_GAPS, tuple(about.get("unit", (0, 1))))
 
 # %% ../../../nbs/models/trees/03_forest.ipynb #7d5921a8
-def _seal(text: str, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
+def _checksum(text: str, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
     return digest(text, about, *(arrays[name] for name in sorted(arrays)))
 
 
@@ -179,7 +190,7 @@ def load_trees(folder: Path, classes: int) -> FittedTrees:
         about = json.loads(metadata.get("design", "{}"))
     except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
         raise HetnbError(f"Cannot read the trees in {folder}: {error}. Save the model again.") from error
-    if metadata.get("digest") != _seal(text, about, arrays) or about["classes"] != classes:
+    if metadata.get("digest") != _checksum(text, about, arrays) or about["classes"] != classes:
         raise HetnbError(
             f"In {folder}, trees.txt or design.safetensors is cut or another model's. Save the model again."
         )

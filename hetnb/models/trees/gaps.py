@@ -38,8 +38,11 @@ class Gaps(NamedTuple):
         "`compute(x)`, once `x` is filled. `mix` joins the results (donors, rows, ...) for the rows that need donors."
         varied = self.columns[(self.donors != self.typical).any(axis=0)]
         (rows,) = np.nonzero(np.isnan(x)[:, varied].any(axis=1))
-        blank, found = x[rows], compute(self.fill(x, self.typical))
-        for some in np.array_split(np.arange(len(rows)), min(DONORS, len(rows))) if len(rows) else []:
+        blank = x[rows]
+        found = compute(self.fill(x, self.typical))
+        if not len(rows):
+            return found
+        for some in np.array_split(np.arange(len(rows)), min(DONORS, len(rows))):
             versions = np.vstack([self.fill(blank[some], donor) for donor in self.donors])
             found[rows[some]] = mix(compute(versions).reshape(len(self.donors), len(some), *found.shape[1:]))
         return found
