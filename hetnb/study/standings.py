@@ -53,10 +53,6 @@ class SearchPlan:
     controls: Mapping[str, str]  # the fingerprints of other graphs on the same nodes, by name
     merit: MeritScale = field(default_factory=MeritScale)
 
-    @property
-    def entries(self) -> Sequence[Candidate]:
-        return self.candidates
-
     def runs(self, trial: RunSpec, repeats: Sequence[Repeat] | None = None) -> list[RunSpec]:
         "`trial` in those repeats, or on all."
         return [in_repeat(trial, repeat) for repeat in (self.repeats if repeats is None else repeats)]

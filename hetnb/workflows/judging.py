@@ -67,10 +67,6 @@ class Judgement:
         tuning = self.graph.splits.val[first.split] & (first.tuned_on != "each")
         self.referee = Referee(self.outputs, self.splits, tuning, first.settings.metric, margin)
 
-    @property
-    def work(self) -> StudyState:
-        return self.study
-
     @cached_property
     def has_more(self) -> bool:
         "Whether more time would run more."
