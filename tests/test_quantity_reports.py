@@ -31,7 +31,7 @@ def test_the_least_error_is_the_best():
     (one,) = experiments(RUNS)
     table, latex = leaderboard([evidence.Evidence(one)])
     assert table.index.tolist() == ["sage", "gcn", "mlp"] and "in the label's unit" in latex
-    assert rank_chart(one).axes[0].get_legend().get_texts()[0].get_text() == "sage"
+    assert rank_chart(one).legends[0].get_texts()[0].get_text() == "sage"
 
 
 def test_validation_keeps_its_own_direction_when_another_score_is_reported():
