@@ -15,7 +15,7 @@ import numpy as np
 from ..core.graph import Graph
 from ..core.relation import Events, Keys
 from ..grid.spec import RunSpec
-from ..models.operators.channels import EDGE_COLUMNS, NOTHING, arc_direction, parts_of
+from ..models.operators.channels import EDGE_COLUMNS, NOTHING, arc_direction, relation_choices
 from ..models.registry import configure
 from ..models.spec import ModelSpec
 
@@ -51,7 +51,7 @@ def direction_probe(undirected: RunSpec, directed: RunSpec) -> Probe:
 
 # %% ../../nbs/study/09_probes.ipynb #72922171
 def relations_probe(trial: RunSpec, model: ModelSpec, graph: Graph) -> Probe:
-    parts = parts_of(graph)
+    parts = relation_choices(graph)
 
     def given(**options: object) -> RunSpec:
         return replace(trial, settings=configure(model, trial.settings, options), trial=None)

@@ -19,7 +19,7 @@ from ..grid.parts import shortages
 from ..grid.spec import RunSpec
 from ..grid.store import table_of
 from ..io.run_table import as_tuning
-from ..models.operators.channels import NOTHING, parts_of
+from ..models.operators.channels import NOTHING, relation_choices
 from ..stats.significance import ALPHA
 from ..stats.verdict import DOUBTS, cheapest, doubt, overall_answer, ties
 from ..study.ensembles import Ensemble, Outputs, lead_of, members_of
@@ -124,7 +124,7 @@ class Judgement:
     @cached_property
     def relations(self) -> dict[str, dict[str, Any]]:
         "What each gains alone, and what is lost without it."
-        versions, names, found = self._probed("relations"), parts_of(self.graph), {}
+        versions, names, found = self._probed("relations"), relation_choices(self.graph), {}
         alpha = ALPHA / (2 * len(names))
         for name in names if versions else ():
             alone = self.referee.gain(versions["only", name], versions["only", NOTHING], alpha)
