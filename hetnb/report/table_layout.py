@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from .lettering import BOLD, text_width
 
 # %% ../../nbs/report/13_table_layout.ipynb #65efc289
-PAGE_WIDTH, LONGEST_NUMBER, LONGEST_UNBROKEN = 69, 16, 11
+PAGE_WIDTH, LONGEST_NUMBER, LONGEST_UNBROKEN = 74.5, 16, 11
 PADDING = 1  # on the two sides of a cell together
 
 
