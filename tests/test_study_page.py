@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import hetnb
 from hetnb.core.calibration import reliability
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits
@@ -21,7 +22,7 @@ from hetnb.report.findings import about_verdict, say
 from hetnb.report.names import features_meaning, model_meaning
 from hetnb.stats.experiments import experiments, simulate_runs
 from hetnb.workflows.advice import advice, audit_warnings
-from hetnb.workflows.study_page import write_study_page
+from hetnb.workflows.study_page import _how_sure, write_study_page
 from hetnb.workflows.winner_section import winner_sections
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetnb.HetnbWarning", "error::RuntimeWarning", "error::FutureWarning")
@@ -235,6 +236,14 @@ def test_a_split_in_time_gives_its_rule():
     said = words(split_scheme="time", time=time | {"edge_time": None, "wait": "0", "label_delay": None})
     assert "at its own time" in said and "once both of its nodes do" in said and "has passed" not in said
     assert "three periods" in words(split_scheme="time")
+
+
+def test_three_periods_give_their_column_and_sizes():
+    graph = hetnb.load("shop", time="joined", periods=True)
+    said = _how_sure(graph, verdict(split_scheme="time", splits=1)).sentences[-1]
+    assert said.startswith(
+        f"The periods follow 'joined'. The models learn from {graph.splits.train[0].sum():,} labelled"
+    )
 
 
 def test_a_refitted_model_keeps_the_measured_score():
