@@ -13,8 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..core.device import choose_device
 from ..core.errors import HetnbError
 from ..core.files import digest

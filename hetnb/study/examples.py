@@ -17,7 +17,7 @@ import numpy as np
 from ..core.graph import Graph, make_graph
 from ..grid.options import read_options
 from ..grid.runner import new_pool
-from ..grid.schedule import Order, Records, Scheduler
+from ..grid.schedule import Records, Scheduler
 from ..grid.spec import RunSpec
 from ..grid.store import Store
 from ..models.settings import Settings
