@@ -52,8 +52,8 @@ class _Region:
     uses_graph: bool
 
     @cached_property
-    def channels(self) -> tuple[NetworkChannelSpec, ...]:
-        return getattr(self.model, "channels", ()) if isinstance(self.model, Network) else ()
+    def channel_specs(self) -> tuple[NetworkChannelSpec, ...]:
+        return getattr(self.model, "channel_specs", ()) if isinstance(self.model, Network) else ()
 
     @cached_property
     def adjacency(self) -> Adjacency:
@@ -76,16 +76,16 @@ class _Region:
             typical = (typical - self.problem.scaling[0]) * self.problem.scaling[1]
         start = torch.tensor(typical, dtype=torch.float32, device=self.problem.device)
         apart = self.problem.rows(self.around).to_dense() - start
-        if not self.channels:
+        if not self.channel_specs:
             return start, apart
-        sizes = means_along(self.adjacency, self.channels)[1]
+        sizes = means_along(self.adjacency, self.channel_specs)[1]
         return torch.cat([start, torch.zeros_like(sizes[0])]), torch.cat([apart, sizes], dim=1)
 
     def size_causes(self) -> list[Cause]:
         graph = self.problem.graph
         weights = {its.name: its.weight for its in graph.relations if isinstance(its, Events)}
         causes = []
-        for channel in self.channels:
+        for channel in self.channel_specs:
             degree = Cause("degree", relation=channel.relation if graph.relations else "")
             weight = weights.get(channel.relation)
             causes += [degree, Cause("edges", weight, channel.relation) if weight else degree]
@@ -94,10 +94,10 @@ class _Region:
     def __call__(self, x: Tensor) -> Tensor:
         if not isinstance(self.model, Network):
             return self.model(x, self._edges[0], **self._edges[1])
-        if not self.channels:
+        if not self.channel_specs:
             return self.model(x, self.adjacency)
         width, adjacency = self.problem.features.shape[1], copy.copy(self.adjacency)
-        adjacency.cache = {self.channels: (means_along(self.adjacency, self.channels)[0], x[:, width:])}
+        adjacency.cache = {self.channel_specs: (means_along(self.adjacency, self.channel_specs)[0], x[:, width:])}
         return self.model(x[:, :width].contiguous(), adjacency)
 
 # %% ../../nbs/training/07_reasons.ipynb #e93c24db

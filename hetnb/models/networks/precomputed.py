@@ -20,9 +20,9 @@ from ..spec import ModelConfig, register
 # %% ../../../nbs/models/networks/09_precomputed.ipynb #b8e15e20
 def _mapped(x: Sparse, weight: Tensor, adjacency: Adjacency, hops: int) -> list[Tensor]:
     width = weight.shape[1] // (2 * hops + 1)
-    own, *sides = linear(x, weight).split([width, hops * width, hops * width], dim=1)
+    own, *to_spread = linear(x, weight).split([width, hops * width, hops * width], dim=1)
     found = [own]
-    for matrix, rest in zip(("symmetric", "symmetric_loops"), sides, strict=True):
+    for matrix, rest in zip(("symmetric", "symmetric_loops"), to_spread, strict=True):
         for _ in range(hops):  # each product finishes one hop's block, and moves the others on
             done, rest = (adjacency[matrix] @ rest).tensor_split([width], dim=1)
             found.append(done)

@@ -28,22 +28,23 @@ from ..spec import ModelConfig, register
 class RelationalSAGE(Network):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.channels = (config.schema or EdgeSchema()).channels
+        self.channel_specs = (config.schema or EdgeSchema()).channels
         width, self.rate = config.hidden, config.dropout
         self.embed, self.head = Linear(config.in_channels, width), Linear(width, config.out_channels)
-        self.sizes = Linear(2 * len(self.channels), width, bias=False) if self.channels else None
-        self.mixes = nn.ModuleList(Linear((1 + len(self.channels)) * width, width) for _ in range(config.layers))
+        count = len(self.channel_specs)
+        self.sizes = Linear(2 * count, width, bias=False) if count else None
+        self.mixes = nn.ModuleList(Linear((1 + count) * width, width) for _ in range(config.layers))
         self.norms = nn.ModuleList(LayerNorm(width) for _ in range(config.layers))
 
     def first_layer(self, x: Input, adjacency: Adjacency) -> Tensor:
         h = self.embed(x)
-        _, sizes = means_along(adjacency, self.channels)
+        _, sizes = means_along(adjacency, self.channel_specs)
         return h if self.sizes is None else h + self.sizes(sizes.to(h.dtype))
 
     def later_layers(self, x: Input, first: Tensor | None, adjacency: Adjacency, rows: Tensor | None) -> Tensor:
         assert first is not None
         h = dropout(first, self.rate, self.training, relu=True)
-        means, _ = means_along(adjacency, self.channels)
+        means, _ = means_along(adjacency, self.channel_specs)
         for mix, norm in zip(self.mixes, self.norms, strict=True):
             parts = [h, *(mean(h) for mean in means)]
             if mix is self.mixes[-1]:  # no message is passed after this

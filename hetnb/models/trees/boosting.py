@@ -290,7 +290,7 @@ def _memory(problem: Problem, specs: list[TreeChannelSpec], options: dict[str, A
         "features": 8 * raw.x.size + 24 * min(nodes, SAMPLE) * max(blocks, default=0) * isinstance(raw.x, np.ndarray),
         # all rows, a copy of those in use, and their bins
         "columns and aggregates": int(4 * (graphs * nodes + 1.5 * min(options["rows"] or nodes, nodes)) * width),
-        "work on one side": (300 + 64 * outputs) * nodes * bool(specs or categories),
+        "work on one relation": (300 + 64 * outputs) * nodes * bool(specs or categories),
         "classes": 40 * nodes * outputs,
         "histograms": 16 * 255 * width * min(options["num_leaves"], nodes),
         "edges": int(graphs * sum(links)) + 3 * max(links, default=0),

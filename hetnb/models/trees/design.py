@@ -45,7 +45,8 @@ from .channel_specs import TreeChannelSpec
 MAX_LEVELS = 64  # of all categories together, the commonest are aggregated
 NEAR_LEVELS = 16  # the same, in a channel that is read at one hop
 BATCH = 8  # columns that are aggregated at once
-FAR_HOPS, FEW_CLASSES = 6, 10  # labels travel that far if the target is no wider than this, and otherwise two hops
+FAR_HOPS = 6  # that labels travel, if there are few classes. Otherwise they travel two
+FEW_CLASSES = 10
 
 
 class ColumnGroup(NamedTuple):
@@ -204,7 +205,8 @@ def _channel_groups(design: Design, base: np.ndarray, spec: TreeChannelSpec, cha
             yield ColumnGroup(alike(arcs, base[:, at])[:, None], [causes[at]])
 
 # %% ../../../nbs/models/trees/01_design.ipynb #f2709cff
-MANY_LEVELS, LARGE_LEVEL = 16, 100
+MANY_LEVELS = 16
+LARGE_LEVEL = 100
 
 
 def _unlabelled_design(problem: Problem, components: int) -> Design:

@@ -171,9 +171,8 @@ def _rebuild(text: str, about: dict[str, Any], arrays: dict[str, np.ndarray]) ->
     projections = [record(Projection, at) for at in range(sum(name.startswith("axes.") for name in arrays))]
     fields: dict[str, Any] = {name: about[name] for name in _PLAIN if name in about}
     fields |= {name: arrays[name] for name in _ARRAYS}
-    design = Design(
-        projections=projections, channels=specs, scaler=record(LabelScaler, "signal"), encoding=encoding, **fields
-    )
+    scaler = record(LabelScaler, "signal")
+    design = Design(projections=projections, channels=specs, scaler=scaler, encoding=encoding, **fields)
     return FittedTrees(text, design, record(Gaps, "gaps") or NO_GAPS, tuple(about.get("unit", (0, 1))))
 
 # %% ../../../nbs/models/trees/03_forest.ipynb #7d5921a8
