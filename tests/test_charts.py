@@ -63,6 +63,14 @@ def test_a_single_winner_is_marked_in_its_own_row():
     assert starred(models_figure(one, result | {"reasons": ["A leak."]})) == ["sage\n★ best so far"]
 
 
+def test_a_reports_first_chart_marks_what_validation_chose():
+    runs = simulate_runs({"a": {"gcn": 0.8, "sage": 0.7}, "b": {"gcn": 0.6, "sage": 0.5}}, noise=0)
+    runs["val_score"] = 0.5 * (runs.model == "sage") + 0.1 * (runs.features == "b")
+    assert starred(interaction_plot(runs[runs.features == "a"])) == ["sage\n★ best choice"]
+    (star,) = [line for line in interaction_plot(runs).axes[0].lines if line.get_marker() == "*"]
+    assert list(star.get_ydata()) == [50]
+
+
 @given(st.text(st.characters(categories=["L", "N", "P", "Sm"]) | st.just(" ")), st.integers(30, 200))
 def test_wrapping_loses_nothing_and_keeps_to_the_width(text, width):
     lines = wrap(text, width)

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from .chart import Chart, rows_on_a_page, shaded_table
 from .style import COLOURS, series_style, styled
 from .units import factor, gain_axis, score_axis, shown
+from ..stats.comparisons import best_cell
 from ..stats.experiments import METRIC_NAMES, USUAL, Experiment, experiments
 
 # %% ../../nbs/report/03_figures.ipynb #bc96058a
@@ -27,17 +28,24 @@ def _means_and_spreads(one: Experiment) -> tuple[pd.DataFrame, pd.DataFrame]:
 def _add_lines(chart: Chart, one: Experiment) -> None:
     means, spreads = _means_and_spreads(one)
     axes, lines = chart.plot(score_axis(one.metric), 190), []
+    best_features, best_model = best_cell(one)
     for index, model in enumerate(one.models):
         x = np.arange(len(one.features)) + 0.2 * ((index + 0.5) / len(one.models) - 0.5)  # so that strokes stay apart
         lines.append(axes.errorbar(x, means.loc[model], spreads.loc[model], lw=1.2, ms=4.5, **series_style(index))[0])
+        if model == best_model:
+            place = x[one.features.index(best_features)], means.at[model, best_features]
+            (star,) = axes.plot(*place, "*", color="black", mfc="gold", ms=12, zorder=3)
     chart.names_below(one.features)
-    chart.legend(lines, one.models)
+    chart.legend([*lines, star], [*one.models, "best choice"])
 
 
 def _add_rows(chart: Chart, one: Experiment) -> None:
     means, spreads = (table.loc[one.models].iloc[:, 0] for table in _means_and_spreads(one))
     chart.text(f"features: {one.features[0]}")
-    axes, places = chart.rows(one.models, [one.score.shown(mean) for mean in one.means.loc[one.models].iloc[:, 0]])
+    values = [one.score.shown(mean) for mean in one.means.loc[one.models].iloc[:, 0]]
+    names, best = list(one.models), one.models.index(best_cell(one)[1])
+    names[best] += "\n★ best choice"
+    axes, places = chart.rows(names, values, best)
     axes.errorbar(means, places, xerr=spreads, fmt="o", color=COLOURS[0], ms=4.5, lw=1.2)
     chart.numbers_below(score_axis(one.metric))
 
