@@ -41,6 +41,7 @@ website:
       - docs/reproduction.md
       - docs/findings.md
       - docs/speed.md
+      - docs/glossary.md
       - docs/reference.md
       - docs/limits.md
       - section: For papermill

@@ -102,8 +102,23 @@ def test_papermill_overrides_take_effect_and_typos_stop_it():
 
 def assert_notebooks_are_copied(folder):
     sources = {name: name for name in ("build_dataset", "homophily_study", "paper_figures", "run_grid", "tutorial")}
-    expected = {name: (ROOT / f"nbs/{its}.ipynb").read_bytes() for name, its in (sources | {"tour": "index"}).items()}
-    assert {path.stem: path.read_bytes() for path in folder.iterdir()} == expected
+    sources["tour"] = "index"
+    assert {path.stem for path in folder.iterdir()} == set(sources)
+    for name, source in sources.items():
+        copies, originals = (
+            nbformat.read(path, 4).cells for path in (folder / f"{name}.ipynb", ROOT / f"nbs/{source}.ipynb")
+        )
+        for copy, original in zip(copies, originals, strict=True):
+            assert copy == original or "](docs/" in original.source
+            assert all((folder / link).exists() for link in re.findall(r"\]\(([\w/]+\.\w+)", copy.source))
+
+
+@pytest.mark.parametrize("name", ["index", "tutorial"])
+def test_the_tour_and_the_tutorial_use_only_public_names(name):
+    code = "\n".join(
+        cell.source for cell in nbformat.read(ROOT / f"nbs/{name}.ipynb", 4).cells if cell.cell_type == "code"
+    )
+    assert set(re.findall(r"\bhetnb\.(\w+)", code)) <= set(hetnb.__all__) and "from hetnb" not in code
 
 
 def test_notebooks_are_copied_out_and_an_edited_one_is_spared(capsys):
@@ -146,4 +161,5 @@ def test_the_tutorial_runs_on_its_real_tables(real_data, tmp_path):
     nbformat.write(notebook, "tutorial.ipynb")
     result = call(BIN / "papermill", "tutorial.ipynb", "out.ipynb", *files)
     assert result.returncode == 0, result.stderr
-    assert "on the newcomers" in nbformat.read("out.ipynb", 4).cells[-2].outputs[0].text
+    shown = [str(cell.get("outputs")) for cell in nbformat.read("out.ipynb", 4).cells]
+    assert "Identical features" in "".join(shown) and "on the newcomers" in "".join(shown) and "reason_3" in shown[-1]

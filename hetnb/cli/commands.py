@@ -8,6 +8,7 @@ __all__ = ['COMMANDS', 'datasets', 'example', 'models', 'info', 'build', 'homoph
 
 # %% ../../nbs/cli/01_commands.ipynb #4429f26c
 import json
+import re
 from argparse import Namespace
 from importlib import resources
 from pathlib import Path
@@ -307,7 +308,9 @@ def notebooks(args: Namespace) -> int:
     from hetnb.core.files import write_text
 
     shipped = resources.files("hetnb").joinpath("notebooks").iterdir()
-    for name, text in sorted((file.name, file.read_text(encoding="utf-8")) for file in shipped if file.is_file()):
+    for name, source in sorted((file.name, file.read_text(encoding="utf-8")) for file in shipped if file.is_file()):
+        # The manual is not copied, so a link to it becomes plain text.
+        text = re.sub(r"\[([^\[\]]+)\]\(docs/[^)]+\)", r"\1", source)
         path = Path(args.folder).expanduser() / name
         if path.exists() and path.read_bytes() != text.encode():
             warn(f"{path} differs from ours and was left as it is. Delete it to get a fresh copy.")
