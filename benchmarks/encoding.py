@@ -26,7 +26,7 @@ from hetnb.core.cpu import prefers_onednn
 from hetnb.core.graph import Graph, make_graph
 from hetnb.data.load import load
 from hetnb.embeddings.encode import feature_matrix
-from hetnb.embeddings.sources import BERT, Source, model_source
+from hetnb.embeddings.sources import BERT, Pretrained, model_source
 from hetnb.embeddings.texts import node_texts, passages
 from hetnb.embeddings.transformer import contextual_features, load_transformer, quiet_loading, tokenize, use_onednn
 
@@ -38,7 +38,7 @@ def first_sentences(graph: Graph, count: int | None) -> Graph:
     return make_graph([], [0] * stop, text=node_texts(graph)[:stop], sentence_ids=graph.sentence_ids[:stop])
 
 
-def sentence_loop(graph: Graph, source: Source) -> np.ndarray:
+def sentence_loop(graph: Graph, source: Pretrained) -> np.ndarray:
     """The usual way: one sentence at a time, with the library's own alignment of pieces to words."""
     with quiet_loading():
         tokenizer = AutoTokenizer.from_pretrained(source.location, add_prefix_space=True, **source.load_options())
@@ -54,7 +54,7 @@ def sentence_loop(graph: Graph, source: Source) -> np.ndarray:
     return torch.stack(rows).numpy()
 
 
-def floor(graph: Graph, source: Source) -> Callable[[], None]:
+def floor(graph: Graph, source: Pretrained) -> Callable[[], None]:
     """The float32 products of the model's linear layers alone, with no padding, in blocks of 768 rows."""
     tokenizer, model = load_transformer(source)
     pieces = sum(map(len, tokenize(tokenizer, node_texts(graph))))

@@ -27,7 +27,7 @@ from hetnb.embeddings.sources import (
     MINILM,
     MPNET,
     ROBERTA,
-    Source,
+    Pretrained,
     content_hash,
     fetching,
     has_trait,
@@ -138,7 +138,7 @@ def _custom(graph: Graph, authors: str = "") -> Encoder:
     return encoder
 
 # %% ../../nbs/embeddings/09_registry.ipynb #72dfeea3
-def _transformer(graph: Graph, source: Source, layer: int | None = None, context: str = "sentence") -> Encoder:
+def _transformer(graph: Graph, source: Pretrained, layer: int | None = None, context: str = "sentence") -> Encoder:
     alone, are_words = context == "none", graph.sentence_ids is not None
     if alone and not are_words:
         raise HetnbError(f"@context=none is for word graphs, and {graph.name} has documents. Use bert_static instead.")
@@ -150,7 +150,7 @@ def _transformer(graph: Graph, source: Source, layer: int | None = None, context
     return encoder if layer is None else replace(encoder, check=partial(check_layer, source, layer))
 
 
-def _sentence(graph: Graph, source: Source, prompt: str | None = None) -> Encoder:
+def _sentence(graph: Graph, source: Pretrained, prompt: str | None = None) -> Encoder:
     inputs: dict[str, Any] = {} if prompt is None else {"prompt": prompt}
     if has_trait(source, "half_precision", is_half_precision):
         inputs["dtype"] = "float32"
@@ -158,7 +158,7 @@ def _sentence(graph: Graph, source: Source, prompt: str | None = None) -> Encode
     return Encoder("sentence", inputs, direct=compute, warning=partial(pooling_warning, source))
 
 
-def _input_embeddings(graph: Graph, source: Source) -> Encoder:
+def _input_embeddings(graph: Graph, source: Pretrained) -> Encoder:
     return Encoder("input_embeddings", {}, direct=lambda _: static_features(graph, source))
 
 
@@ -166,7 +166,7 @@ _FASTTEXT = "facebook/fasttext-en-vectors"
 _NO_FASTTEXT = "give fasttext:PATH with a copy of cc.en.300.bin (7 GB), or choose bert_static or fasttext_corpus"
 
 
-def _fasttext(graph: Graph, source: Source) -> Encoder:
+def _fasttext(graph: Graph, source: Pretrained) -> Encoder:
     def compute(_: str | None) -> np.ndarray:
         with fetching(source.location, _NO_FASTTEXT):
             path = Path(source.location) if source.local else source.file("model.bin")
@@ -189,19 +189,19 @@ _FROZEN: dict[str, Callable[..., Encoder]] = {
 
 def frozen_encoder(graph: Graph, method: str, state: dict[str, Any]) -> Encoder:
     "A pretrained encoder for `graph`. `state` holds the `source` of its weights and its `options`."
-    source = Source(**state["source"])
+    source = Pretrained(**state["source"])
     source.check()
     encoder = _FROZEN[method](graph, source, **state["options"])
     return replace(encoder, inputs={"text": graph.text_hash} | source.identity | encoder.inputs, fit=lambda *_: state)
 
 
-def _fasttext_source(name: str) -> Source:
+def _fasttext_source(name: str) -> Pretrained:
     if not name:
         with fetching(_FASTTEXT, _NO_FASTTEXT):
             return hub_source(_FASTTEXT, "model.bin")
     if (path := Path(name).expanduser()).is_dir():
         raise HetnbError(f"{path} is a folder. Give a .bin or .vec file, as in fasttext:cc.en.300.bin.")
-    return Source(str(path.absolute()), content_hash(path), local=True)
+    return Pretrained(str(path.absolute()), content_hash(path), local=True)
 
 # %% ../../nbs/embeddings/09_registry.ipynb #639aec21
 def _plugin(graph: Graph, function: Any, name: str) -> Encoder:

@@ -16,18 +16,18 @@ import numpy as np
 from ..core.device import choose_device
 from ..core.errors import HetnbError, warn
 from ..core.graph import Graph
-from .sources import Source, fetching
+from .sources import Pretrained, fetching
 from .texts import distinct, node_texts
 from .transformer import add_changes, quiet_loading
 
 # %% ../../nbs/embeddings/05_sentence.ipynb #de4b47cd
-def _modules(source: Source) -> list[dict[str, str]]:
+def _modules(source: Pretrained) -> list[dict[str, str]]:
     if source.local and not source.file("modules.json").is_file():
         return []
     return json.loads(source.file("modules.json").read_bytes())  # a repository without it is no sentence model
 
 
-def _check_modules(source: Source) -> None:
+def _check_modules(source: Pretrained) -> None:
     classes = [module["type"] for module in _modules(source)]
     folder = Path(source.location)
     configs = folder.rglob("*config.json") if source.local else ()
@@ -44,7 +44,7 @@ def _check_modules(source: Source) -> None:
             raise HetnbError(f"{path} is a pickle, and hetnb reads none. Save the model again with safetensors.")
 
 
-def load_sentence_model(source: Source, device: str | None = None) -> Any:
+def load_sentence_model(source: Pretrained, device: str | None = None) -> Any:
     "The float32 `SentenceTransformer`."
     from sentence_transformers import SentenceTransformer
 
@@ -55,7 +55,7 @@ def load_sentence_model(source: Source, device: str | None = None) -> Any:
         return SentenceTransformer(source.location, device=chosen, model_kwargs=weights, **options).float()
 
 # %% ../../nbs/embeddings/05_sentence.ipynb #c8eebccd
-def is_half_precision(source: Source) -> bool:
+def is_half_precision(source: Pretrained) -> bool:
     "Whether the model's transformer is stored in 16 bits."
     from safetensors import safe_open
 
@@ -67,7 +67,7 @@ def is_half_precision(source: Source) -> bool:
         return any(weights.get_slice(name).get_dtype() in ("F16", "BF16") for name in list(weights.keys()))
 
 
-def pooling_warning(source: Source) -> str:
+def pooling_warning(source: Pretrained) -> str:
     "What to say of a folder that holds a plain transformer, or nothing."
     if not source.local or source.file("modules.json").is_file():
         return ""
@@ -86,7 +86,7 @@ def prompt_text(model: Any, prompt: str | None) -> str:
 
 def sentence_features(
     graph: Graph,
-    source: Source,
+    source: Pretrained,
     device: str | None = None,
     prompt: str | None = None,
     changes: dict[str, np.ndarray] | None = None,  # of the weights, if they were tuned

@@ -23,7 +23,7 @@ from ..core.device import choose_device
 from ..core.errors import HetnbError, counted
 from ..core.graph import Graph
 from .batches import Window, mean_states, pad, windows
-from .sources import Source, fetching
+from .sources import Pretrained, fetching
 from .texts import distinct, node_texts, passages
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def quiet_loading() -> Iterator[None]:
             logging.enable_progress_bar()
 
 # %% ../../nbs/embeddings/03_transformer.ipynb #a0f57627
-def load_tokenizer(source: Source, needs: str = "tokenizer.json") -> Any:
+def load_tokenizer(source: Pretrained, needs: str = "tokenizer.json") -> Any:
     "The model's tokeniser, with no network if the file `needs` is at hand."
     from transformers import AutoTokenizer
 
@@ -54,7 +54,7 @@ def load_tokenizer(source: Source, needs: str = "tokenizer.json") -> Any:
         return AutoTokenizer.from_pretrained(source.location, add_prefix_space=True, **source.load_options([needs]))
 
 
-def load_transformer(source: Source) -> tuple[Any, Any]:
+def load_transformer(source: Pretrained) -> tuple[Any, Any]:
     "The tokeniser and the float32 model, without its pooler. Of an encoder and a decoder, the encoder."
     from transformers import AutoModel
 
@@ -87,7 +87,7 @@ def add_changes(model: torch.nn.Module, changes: dict[str, np.ndarray]) -> None:
         weights[name].detach().add_(torch.tensor(change, device=weights[name].device))
 
 
-def check_layer(source: Source, layer: int) -> None:
+def check_layer(source: Pretrained, layer: int) -> None:
     "Refuse a layer that the model lacks, from its configuration alone."
     from transformers import AutoConfig
 
@@ -113,7 +113,7 @@ def tokenize(tokenizer: Any, texts: Sequence[str], are_words: bool = True) -> li
     return [ids[at] or unknown for at in inverse]
 
 # %% ../../nbs/embeddings/03_transformer.ipynb #35369eb9
-def static_features(graph: Graph, source: Source) -> np.ndarray:
+def static_features(graph: Graph, source: Pretrained) -> np.ndarray:
     "(nodes, width): the mean input embedding of each node's pieces."
     tokenizer, model = load_transformer(source)
     table = model.get_input_embeddings().weight.detach().numpy()  # (vocabulary, width)
@@ -177,7 +177,7 @@ def state_reader(tokenizer: Any, model: Any, layer: int | None) -> Callable[[Seq
 # %% ../../nbs/embeddings/03_transformer.ipynb #4b123262
 def contextual_features(
     graph: Graph,
-    source: Source,
+    source: Pretrained,
     device: str | None = None,
     layer: int | None = None,
     alone: bool = False,

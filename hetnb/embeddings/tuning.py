@@ -23,7 +23,7 @@ from ..core.scores import SCORES
 from ..core.target import Target
 from .batches import batches, pad
 from .sentence import load_sentence_model, prompt_text
-from .sources import Source
+from .sources import Pretrained
 from .texts import node_texts, passages, progress
 from .transformer import framed_windows, load_transformer, state_reader, tokenize
 
@@ -39,7 +39,12 @@ class Student(NamedTuple):
 
 
 def _transformer(
-    graph: Graph, wanted: np.ndarray, source: Source, device: str, layer: int | None = None, context: str = "sentence"
+    graph: Graph,
+    wanted: np.ndarray,
+    source: Pretrained,
+    device: str,
+    layer: int | None = None,
+    context: str = "sentence",
 ) -> Student:
     tokenizer, model = load_transformer(source)
     states_of = state_reader(tokenizer, model.to(device), layer)
@@ -63,7 +68,7 @@ def _transformer(
     return Student(model, [len(part.pieces) for part in parts], list(nodes), shares, read)
 
 
-def _sentence(graph: Graph, wanted: np.ndarray, source: Source, device: str, prompt: str | None = None) -> Student:
+def _sentence(graph: Graph, wanted: np.ndarray, source: Pretrained, device: str, prompt: str | None = None) -> Student:
     model, nodes = load_sentence_model(source, device), np.flatnonzero(wanted)
     texts, before = [node_texts(graph)[node] for node in nodes], prompt_text(model, prompt)
 
@@ -204,7 +209,7 @@ def fine_tune(
     "Load a pretrained model and `train` it, from a fixed seed. The caller's random state comes back afterwards."
     on, wanted = choose_device(device), graph.target.is_known(labels[0]) | graph.target.is_known(labels[1])
     with torch.random.fork_rng(devices=[on] if on.type == "cuda" else []), torch.inference_mode(False):
-        student = STUDENTS[method](graph, wanted, Source(**state["source"]), str(on), **state["options"])
+        student = STUDENTS[method](graph, wanted, Pretrained(**state["source"]), str(on), **state["options"])
         student.model.eval()
         torch.manual_seed(0)
         with torch.enable_grad():

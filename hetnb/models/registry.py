@@ -27,7 +27,7 @@ from hetnb.models.networks import (  # noqa: F401
     precomputed,
     relational,
     residual,
-    stacks,
+    sequential,
     transformers,
     tuned,
 )
@@ -37,7 +37,8 @@ from .spec import MODELS, Count, ModelSpec, Positive, Rate
 
 # %% ../../nbs/models/05_registry.ipynb #998d44ab
 from .linear import fitting  # noqa: F401
-from .propagation import correct_smooth, labels, nearest  # noqa: F401
+from .propagation import correct_smooth, labels  # noqa: F401
+from .similarity import nearest  # noqa: F401
 from .trees import boosting  # noqa: F401
 
 # %% ../../nbs/models/05_registry.ipynb #940bd7d2

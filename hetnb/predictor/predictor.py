@@ -22,7 +22,7 @@ from ..core.target import target_for
 from ..data.drift import drift, profile
 from ..data.later import conform, load_like, schema_of
 from ..data.schema import Schema
-from .folds import HeldOut, Measured, assess, held_out, readable, voters
+from .folds import HeldOut, Measured, assess, held_out, visible_labels, voters
 from .member import Member
 from .memory import Memory, remember
 from .outcome import Outcome, outcome_of
@@ -184,7 +184,7 @@ def make_predictor(
         "refit": refit,
         "refit_note": "",
     }
-    votes, by_fold = voters(graph.splits, splits), readable(graph, splits)
+    votes, by_fold = voters(graph.splits, splits), visible_labels(graph, splits)
     state: dict[str, Any] = {
         "class_names": graph.class_names,
         "schema": schema_of(graph, reads_text(encoders), any(member.spec.uses_relations for member in members)),

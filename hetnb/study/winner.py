@@ -27,7 +27,7 @@ from ..core.scores import SCORES
 from ..grid.spec import RunSpec
 from ..grid.trial import kept_weights
 from ..predictor.fit import member_of
-from ..predictor.folds import HeldOut, Measured, calibrated, held_out, readable, voters
+from ..predictor.folds import HeldOut, Measured, calibrated, held_out, visible_labels, voters
 from ..predictor.member import Member
 from ..predictor.outcome import outcome_of
 from ..predictor.predictor import Predictor, make_predictor
@@ -52,7 +52,7 @@ def predictions_of(graph: Graph, measured: list[Measured], held: HeldOut) -> pd.
     parts = [graph.splits.val[splits[0]], test, val, train_nodes, ~graph.labelled]
     columns["label"] = outcome.shown(graph.labels, blank="")
     columns["part"] = np.select(parts, ["val", "test", "val", "train", "unlabelled"], "unused")
-    counts = neighbour_counts(graph, readable(graph, splits), voters(graph.splits, splits))
+    counts = neighbour_counts(graph, visible_labels(graph, splits), voters(graph.splits, splits))
     return pd.DataFrame({"id": graph.node_ids} | columns | by_class | counts)
 
 # %% ../../nbs/study/08_winner.ipynb #948fc7c1

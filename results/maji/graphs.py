@@ -12,7 +12,7 @@ import hetnb
 from hetnb.core.summary import summarise
 from hetnb.papers.maji.published import published
 from hetnb.report.table_files import to_markdown
-from hetnb.report.tables import SUMMARY, readable
+from hetnb.report.tables import SUMMARY, rounded
 
 copies = {"amazon_ratings": sys.argv[1]} if sys.argv[1:] else {}
 rows = []
@@ -21,4 +21,4 @@ for theirs in published("datasets").to_dict("records"):
     ours = summarise(hetnb.load(copies.get(name, name)))
     rows += [{**ours, "graph": name, "source": "ours"}, {**theirs, "graph": name, "source": "paper"}]
 table = pd.DataFrame(rows)[["graph", "source", *SUMMARY]]
-Path(__file__).with_name("graphs.md").write_text(to_markdown(readable(table)), encoding="utf-8")
+Path(__file__).with_name("graphs.md").write_text(to_markdown(rounded(table)), encoding="utf-8")

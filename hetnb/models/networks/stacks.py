@@ -1,1 +1,0 @@
-from . import sequential  # noqa: F401

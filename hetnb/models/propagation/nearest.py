@@ -1,1 +1,0 @@
-from ..similarity import nearest  # noqa: F401
