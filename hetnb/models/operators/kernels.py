@@ -38,8 +38,10 @@ def as_array(x: Tensor) -> ndarray:
 
 def compiled(function: Any, **options: Any) -> Any:
     "`numba.njit`, with the compiled code kept on disk if there is a place for it."
+    # A notebook's cell is cached by its own text alone, so its code would outlive changes to what it calls.
+    in_module = function.__module__ != "__main__"
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=in_module, **options)(function)
     except RuntimeError:  # as in a read-only install with no home
         return numba.njit(**options)(function)
 
