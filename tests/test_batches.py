@@ -217,7 +217,7 @@ def test_a_study_turns_to_batches_and_says_so(graph, tmp_path, monkeypatch):
     result = hetnb.run_study(graph, tmp_path, "native", "sage,h2gcn", splits=3, trials=1, workers=1, epochs=8)
     assert result["search"]["in_batches"] == ["sage"] and result["graph_helps"] == "yes"
     assert [row["model"] for row in result["search"]["skipped"]] == ["h2gcn"]
-    assert "Trained in batches" in (tmp_path / "index.html").read_text()
+    assert "were trained in batches" in (tmp_path / "index.html").read_text()
     assert len(hetnb.load_predictor(tmp_path / "model").predict(graph)) == graph.num_nodes
 
 

@@ -95,7 +95,7 @@ def test_a_test_nodes_interval_owes_nothing_to_its_own_label():
     measured, node = measured_folds(graph, 1000 * graph.columns[["area"]].to_numpy()), graph.splits.nodes(0)[2]
     node = node[np.argmin(np.abs(measured[0].logits[node, 0] - graph.labels[node]))]
     changed = replace(graph, labels=graph.labels + 1e9 * (np.arange(100) == node))
-    before, after = (predictions_of(each, measured) for each in (graph, changed))
+    before, after = (predictions_of(each, measured, held_out(each, measured)) for each in (graph, changed))
     assert before.high[node] == after.high[node] and (before.high != after.high).any()
 
 
