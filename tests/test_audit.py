@@ -141,5 +141,7 @@ def test_identical_features_are_reported_only_where_they_are_news():
     assert is_reported(pairs) and is_reported(pairs, columns=pd.DataFrame(pairs))
     assert not is_reported(np.vstack([rows[:390], rows[:10]]))  # a few by chance
     assert not is_reported(np.eye(3)[np.arange(400) % 3])  # bound to recur
+    amounts = np.random.default_rng(0).integers(150, size=(400, 1)).astype(float)
+    assert not is_reported(amounts, columns=pd.DataFrame(amounts))  # no more than chance gives
     assert not is_reported(pairs, kind="words")
     assert not is_reported(pairs, columns=pd.DataFrame({"town": pd.Categorical(np.arange(400) // 200)}))

@@ -94,12 +94,23 @@ def _copies(graph: Graph, groups: np.ndarray, what: str, least: float = 0) -> It
         )
 
 
+def _repeat_by_chance(graph: Graph, distinct: int) -> bool:
+    "Whether a table with this many `distinct` rows repeats at least half as many once each column is shuffled."
+    if graph.columns is None or graph.columns.empty or len(graph.columns.drop_duplicates()) != distinct:
+        return False
+    rng = np.random.default_rng(0)
+    shuffled = graph.columns.apply(lambda column: rng.permutation(column.factorize()[0]))
+    return bool(2 * shuffled.duplicated().sum() >= graph.num_nodes - distinct)
+
+
 def _copied_features(graph: Graph) -> Iterator[str]:
     if graph.features is None:
         return
     groups = _feature_groups(graph, graph.features)
-    if groups.max() + 1 > FEW_GROUPS * graph.num_nodes:
-        yield from _copies(graph, groups, "features", COMMON_COPIES)
+    distinct = groups.max() + 1
+    found = list(_copies(graph, groups, "features", COMMON_COPIES))
+    if found and distinct > FEW_GROUPS * graph.num_nodes and not _repeat_by_chance(graph, distinct):
+        yield from found
 
 
 def _words(text: str) -> str:
