@@ -318,6 +318,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                   'hetnb.data.audit._labels_in_text': ('data/audit.html#_labels_in_text', 'hetnb/data/audit.py'),
                                   'hetnb.data.audit._misleading_edges': ('data/audit.html#_misleading_edges', 'hetnb/data/audit.py'),
                                   'hetnb.data.audit._relation_row': ('data/audit.html#_relation_row', 'hetnb/data/audit.py'),
+                                  'hetnb.data.audit._repeat_by_chance': ('data/audit.html#_repeat_by_chance', 'hetnb/data/audit.py'),
                                   'hetnb.data.audit._shortages': ('data/audit.html#_shortages', 'hetnb/data/audit.py'),
                                   'hetnb.data.audit._thin_labels': ('data/audit.html#_thin_labels', 'hetnb/data/audit.py'),
                                   'hetnb.data.audit._thin_values': ('data/audit.html#_thin_values', 'hetnb/data/audit.py'),
