@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The reproduction of Maji et al. Each part resumes from runs.csv and adds to it.
 #   [SPLITS=10] [WORKERS=2] [AMAZON=path] results/maji/run.sh [graphs small search pubmed roman custom heads controls authors gcnii report]
-# With no part named, all run but authors, which trains five encoders and keeps its runs in authors/, and gcnii, which takes hours.
+# With no part named, all run but authors, which trains five encoders and keeps its runs in authors/, and gcnii, which takes over ten minutes a run.
 # SPLITS is for Roman-Empire: by default 10 for the part `roman`, and 2 for custom, heads, authors and gcnii.
 # AMAZON is a copy of Amazon-Ratings for `graphs`, which otherwise builds it from SNAP's file.
 set -euo pipefail
@@ -14,7 +14,6 @@ run() {
 }
 roman() { run roman_empire --preset published --precision bfloat16 "$@"; }
 
-encoders=custom,bert_static,bert,roberta
 models=mlp,gcn,gcn_sep,gat,gat_sep,sage,h2gcn
 details=custom@authors=holdout,custom@authors=masks,custom@authors=padding,custom@authors=layers
 splits=${SPLITS:-2}
@@ -34,7 +33,7 @@ for part in "$@"; do
         roman --features bert --model gcn --control parameter_matched --splits 2
         ;;
     authors) folder=authors roman --features custom,$details --model mlp --splits "$splits" ;;
-    gcnii) roman --features $encoders --model gcnii --splits "$splits" ;;
+    gcnii) roman --features bert,roberta --model gcnii --splits "$splits" ;;
     report) hetnb report runs.csv -o . --metric macro_f1 ;;
     *) echo "Unknown part $part. The top of $0 lists them." >&2 && exit 2 ;;
     esac
