@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The reproduction of Maji et al. Each part resumes from runs.csv and adds to it.
 #   [SPLITS=10] [WORKERS=2] [AMAZON=path] results/maji/run.sh [graphs small search pubmed roman custom heads controls authors gcnii report]
-# With no part named, all run but authors, which trains five encoders and keeps its runs in authors/, and gcnii, which takes over ten minutes a run.
+# With no part named, all run but authors, which trains five encoders and keeps its runs in authors/, and gcnii, which takes about ten minutes a run.
 # SPLITS is for Roman-Empire: by default 10 for the part `roman`, and 2 for custom, heads, authors and gcnii.
 # AMAZON is a copy of Amazon-Ratings for `graphs`, which otherwise builds it from SNAP's file.
 set -euo pipefail
