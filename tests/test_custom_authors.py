@@ -37,6 +37,11 @@ def test_each_name_changes_its_own_detail_alone(trained_with, authors):
     assert trained_with == {authors} - {""}
 
 
+def test_all_follows_every_detail(trained_with):
+    fit_custom(WORDS, "cpu", "all")
+    assert trained_with == set(DIFFERENCES)
+
+
 def test_an_unknown_detail_is_refused():
     with pytest.raises(HetnbError, match="masks"):
         fit_custom(WORDS, "cpu", "mask")

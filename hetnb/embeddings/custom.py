@@ -98,15 +98,16 @@ DIFFERENCES = ("holdout", "masks", "padding", "layers")
 def fit_custom(graph: Graph, device: str | None = None, authors: str = "") -> dict[str, Any]:
     """The vocabulary and the trained weights, the same on every call. The caller's random state is left as it was.
 
-    `authors` names the one of `DIFFERENCES` in which to follow their notebook.
+    `authors` names the one of `DIFFERENCES` in which to follow their notebook, or is `all`.
     """
-    if authors and authors not in DIFFERENCES:
-        raise unknown_name("detail of the authors' encoder", authors, DIFFERENCES)
+    if authors and authors not in (known := (*DIFFERENCES, "all")):
+        raise unknown_name("detail of the authors' encoder", authors, known)
+    followed = DIFFERENCES if authors == "all" else (authors,)
     counts, chosen = Counter(word for row in node_words(graph) for word in row), choose_device(device)
     vocabulary = [word for word, _ in counts.most_common(VOCABULARY)]
     sentences = [part.pieces for part in _windows(graph, vocabulary)]
-    padded_to = max(map(len, sentences)) if authors == "padding" else 0
-    if authors == "holdout":
+    padded_to = max(map(len, sentences)) if "padding" in followed else 0
+    if "holdout" in followed:
         kept = np.random.default_rng(1).permutation(len(sentences))[: max(1, len(sentences) * 4 // 5)]
         sentences = [sentences[at] for at in kept]
     gpus = [chosen] if chosen.type == "cuda" else []  # reading a GPU's random state would claim memory on it
@@ -115,9 +116,9 @@ def fit_custom(graph: Graph, device: str | None = None, authors: str = "") -> di
         for gpu in gpus:
             torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(0).get_state(), gpu)
         model = MaskedLanguageModel(FIRST_WORD + len(vocabulary), padded_to).to(chosen)
-        if authors == "layers":
+        if "layers" in followed:
             model.layers[1].load_state_dict(model.layers[0].state_dict())
-        train_language_model(model, sentences, hide_once=authors == "masks")
+        train_language_model(model, sentences, hide_once="masks" in followed)
     del model.guess
     state = {"vocabulary": vocabulary} | {name: weight.cpu().numpy() for name, weight in model.state_dict().items()}
     return state | ({"padded_to": np.array([padded_to])} if padded_to else {})
