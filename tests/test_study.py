@@ -56,6 +56,13 @@ def test_imbalanced_classes_show_the_baseline_and_flag_a_lazy_model(tmp_path):
     assert "mlp" in {cell["model"] for cell in result["one_class"]}
 
 
+def test_a_class_that_the_splits_lack_is_one_warning(tmp_path):
+    graph = make_graph([(i, i + 1) for i in range(199)], [0, 1] * 99 + [0, 2], features=np.ones((200, 2)))
+    result = hetnb.run_study(graph, tmp_path, splits=3, **SMALL)
+    listed, warned = ([s for s in result[key] if "part of graph has" in s] for key in ("audit", "warnings"))
+    assert len(listed) > 1 and warned == listed[:1]
+
+
 def customers(size=2500):
     """The label depends only on `region`, and most edges join one region."""
     rng = np.random.default_rng(0)

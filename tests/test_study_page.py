@@ -14,14 +14,14 @@ from hetnb.core.calibration import reliability
 from hetnb.core.graph import make_graph
 from hetnb.core.splits import Splits
 from hetnb.core.timeline import Timeline
-from hetnb.data.audit import audit
+from hetnb.data.audit import findings_of
 from hetnb.data.leaks import leaks
 from hetnb.models.registry import list_models
 from hetnb.report import prediction_figures, study_figures
 from hetnb.report.findings import about_verdict, say
 from hetnb.report.names import features_meaning, model_meaning
 from hetnb.stats.experiments import experiments, simulate_runs
-from hetnb.workflows.advice import advice, audit_warnings
+from hetnb.workflows.advice import advice
 from hetnb.workflows.study_page import _how_sure, write_study_page
 from hetnb.workflows.winner_section import winner_sections
 
@@ -73,7 +73,7 @@ def words(**changes):
     return "\n".join(about_verdict(verdict(**changes)))
 
 
-def advised(causes=(), leaked=(), doubtful=None, learner="network", test_nodes=240, **changes):
+def advised(causes=(), leaked=(), findings=(), doubtful=None, learner="network", test_nodes=240, **changes):
     "The keys that `advice` adds to a made-up verdict."
     result, graph = verdict(**changes), random_graph(np.array(["left", "stayed"])[np.arange(NODES) % 2])
     judged = SimpleNamespace(
@@ -82,7 +82,8 @@ def advised(causes=(), leaked=(), doubtful=None, learner="network", test_nodes=2
         **{"finished": [], "graph_models": ["sage"], "explaining": [], "has_more": False, "splits": [0]},
         referee=SimpleNamespace(metric="accuracy", nodes=test_nodes),
     )
-    return advice(judged, result, pd.DataFrame({"uses_graph": [True, False], "learner": [learner, "network"]}))
+    runs = pd.DataFrame({"uses_graph": [True, False], "learner": [learner, "network"]})
+    return advice(judged, result, runs, findings)
 
 
 def test_the_advice_of_a_yes_is_a_whole_answer():
@@ -162,11 +163,17 @@ def test_the_audits_findings_are_warnings_unless_they_are_harmless():
     labels = np.arange(NODES) % 2
     features = np.column_stack([labels, np.arange(NODES) // 4])
     graph = make_graph([(0, 1)], labels, features=features, text=["", *map(str, range(1, NODES))])
-    findings = audit(graph, leaked := leaks(graph))
-    leak, copies = audit_warnings(findings, leaked)
-    assert len(findings) == 4 and "every score here is too good" in leak and "exactly the same features" in copies
-    few = "Identical texts across splits: 9 of 1,000 test nodes"
-    assert list(audit_warnings([few, "Something new."], [])) == ["Something new."]
+    findings = list(findings_of(graph, {}))
+    leak, copies = advised(leaked=leaks(graph), findings=findings)["warnings"]
+    assert len(findings) == 3 and "every score here is too good" in leak and "exactly the same features" in copies
+
+
+@pytest.mark.parametrize(("pairs", "warnings"), [(10, 0), (200, 1)])
+def test_copied_texts_are_a_warning_once_they_could_move_the_score(pairs, warnings):
+    texts = [str(node // 2 if node < 2 * pairs else node) for node in range(5000)]
+    graph = make_graph([(node, node + 1) for node in range(4999)], np.arange(5000) % 2, text=texts)
+    (finding,) = findings_of(graph, {})
+    assert finding.sentence.startswith("Identical texts") and len(advised(findings=[finding])["warnings"]) == warnings
 
 
 def test_what_the_study_lacked_is_a_warning():

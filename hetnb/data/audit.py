@@ -6,13 +6,14 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['COMMON_COPIES', 'FEW_GROUPS', 'audit', 'column_table', 'published_comparison']
+__all__ = ['TELLING_COPIES', 'COMMON_COPIES', 'FEW_GROUPS', 'Finding', 'findings_of', 'audit', 'column_table',
+           'published_comparison']
 
-# %% ../../nbs/data/33_audit.ipynb #4f9748c8
+# %% ../../nbs/data/33_audit.ipynb #d30ee345
 import shlex
 from collections.abc import Hashable, Iterable, Iterator
 from functools import singledispatch
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import regex
@@ -29,7 +30,18 @@ from .leaks import RARE, leaks
 if TYPE_CHECKING:
     import pandas as pd
 
-# %% ../../nbs/data/33_audit.ipynb #e1728a95
+# %% ../../nbs/data/33_audit.ipynb #5011e8e3
+class Finding(NamedTuple):
+    "A `sentence` for the audit, and the `warning`, if any, that a study's answer gives for it."
+
+    sentence: str
+    warning: str = ""
+
+
+def _warned_of(sentences: Iterable[str]) -> Iterator[Finding]:
+    return (Finding(sentence, warning=sentence) for sentence in sentences)
+
+# %% ../../nbs/data/33_audit.ipynb #deca876f
 @singledispatch
 def _thin_labels(target: Target, graph: Graph) -> Iterator[str]:
     sizes = dict(zip(graph.class_names, graph.class_sizes, strict=True))
@@ -53,15 +65,14 @@ def _thin_values(target: Quantity, graph: Graph) -> Iterator[str]:
         )
 
 
-def _shortages(graph: Graph) -> Iterator[str]:
-    yield from _thin_labels(graph.target, graph)
+def _bare_nodes(graph: Graph) -> Iterator[str]:
     if isolated := np.count_nonzero(graph.degrees == 0):
         yield f"Isolated nodes get no messages: {isolated:,} of {graph.num_nodes:,}."
     if empty := sum(not text.strip() for text in graph.text or ()):
         yield f"Nodes with empty text: {empty:,} of {graph.num_nodes:,}."
 
-# %% ../../nbs/data/33_audit.ipynb #5a2abb13
-COMMON_COPIES = 0.1  # of the test nodes
+# %% ../../nbs/data/33_audit.ipynb #23952683
+TELLING_COPIES, COMMON_COPIES = 0.01, 0.1  # of the test nodes
 FEW_GROUPS = 0.1  # distinct rows for each node
 
 
@@ -82,20 +93,26 @@ def _feature_groups(graph: Graph, x: Matrix) -> np.ndarray:
     return _groups(zip(groups.tolist(), hash_pandas_object(graph.columns, index=False).tolist(), strict=True))
 
 
-def _copies(graph: Graph, groups: np.ndarray, what: str, least: float = 0) -> Iterator[str]:
+def _copies(graph: Graph, groups: np.ndarray, what: str, least: float = 0) -> Iterator[Finding]:
     "A finding if some test nodes, and at least this share of them, are in the group of a training node."
     train, _, test = graph.splits.nodes(0)
     copies = test[np.isin(groups[test], groups[train]) & (groups[test] >= 0)]
-    if len(copies) and len(copies) >= least * len(test):
-        twin = train[groups[train] == groups[copies[0]]][0]
-        yield (
-            f"Identical {what} across splits: {len(copies):,} of {len(test):,} test nodes in split 0 copy a training "
-            f"node, as {graph.node_ids[copies[0]]!r} does {graph.node_ids[twin]!r}."
-        )
+    if not len(copies) or (share := len(copies) / len(test)) < least:
+        return
+    twin = train[groups[train] == groups[copies[0]]][0]
+    sentence = (
+        f"Identical {what} across splits: {len(copies):,} of {len(test):,} test nodes in split 0 copy a training "
+        f"node, as {graph.node_ids[copies[0]]!r} does {graph.node_ids[twin]!r}."
+    )
+    warning = (
+        f"{share:.0%} of the test nodes ({len(copies):,} of {len(test):,} in the first split) have exactly the same "
+        f"{what} as a node that the models learned from. If they are duplicates, the scores are too good for new nodes."
+    )
+    yield Finding(sentence, warning if share >= TELLING_COPIES else "")
 
 
 def _repeat_by_chance(graph: Graph, distinct: int) -> bool:
-    "Whether a table with this many `distinct` rows repeats at least half as many once each column is shuffled."
+    "Whether the columns alone tell these `distinct` rows apart, and repeat half as many once each is shuffled."
     if graph.columns is None or graph.columns.empty or len(graph.columns.drop_duplicates()) != distinct:
         return False
     rng = np.random.default_rng(0)
@@ -103,7 +120,7 @@ def _repeat_by_chance(graph: Graph, distinct: int) -> bool:
     return bool(2 * shuffled.duplicated().sum() >= graph.num_nodes - distinct)
 
 
-def _copied_features(graph: Graph) -> Iterator[str]:
+def _copied_features(graph: Graph) -> Iterator[Finding]:
     if graph.features is None:
         return
     groups = _feature_groups(graph, graph.features)
@@ -146,13 +163,25 @@ def _misleading_edges(graph: Graph, explained: dict[str, Agreement]) -> Iterator
             f"may give it away. Say --edge-time {shlex.quote(date)}."
         )
 
-# %% ../../nbs/data/33_audit.ipynb #16733413
-def audit(graph: Graph, leaked: list[str] | None = None, explained: dict[str, Agreement] | None = None) -> list[str]:
+# %% ../../nbs/data/33_audit.ipynb #0e4c70fb
+def findings_of(graph: Graph, explained: dict[str, Agreement]) -> Iterator[Finding]:
+    "All that the audit finds but leaks. `explained` holds the graph's `explanations`."
+    yield from _warned_of(_thin_labels(graph.target, graph))
+    yield from map(Finding, [*_bare_nodes(graph), *_misleading_edges(graph, explained)])
+    if graph.kind == "words":
+        return
+    if graph.text is not None:
+        yield from _copies(graph, _groups(" ".join(text.casefold().split()) for text in graph.text), "texts")
+        yield from _warned_of(_labels_in_text(graph, graph.text))
+    yield from _copied_features(graph)
+
+
+def audit(graph: Graph, leaked: list[str] | None = None) -> list[str]:
     """Look for what could make scores on a graph misleading.
 
     Args:
         graph: From `hetnb.load`.
-        leaked, explained: Its `leaks` and its `explanations`, if they have already been computed.
+        leaked: Its `leaks`, if they have already been computed.
 
     Returns:
         A sentence or two for each finding, with possible leaks of the label last. A clean graph has none.
@@ -160,13 +189,8 @@ def audit(graph: Graph, leaked: list[str] | None = None, explained: dict[str, Ag
     Example:
         >>> print(*audit(hetnb.load("customers/")), sep="\\n")
     """
-    findings = [*_shortages(graph), *_misleading_edges(graph, explanations(graph) if explained is None else explained)]
-    if graph.kind != "words":
-        if graph.text is not None:
-            findings += _copies(graph, _groups(" ".join(text.casefold().split()) for text in graph.text), "texts")
-            findings += _labels_in_text(graph, graph.text)
-        findings += _copied_features(graph)
-    return findings + (leaks(graph) if leaked is None else leaked)
+    sentences = [finding.sentence for finding in findings_of(graph, explanations(graph))]
+    return sentences + (leaks(graph) if leaked is None else leaked)
 
 # %% ../../nbs/data/33_audit.ipynb #607e60cb
 def _column_type(column: Any) -> str:

@@ -10,6 +10,7 @@ import json
 import shlex
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,8 @@ from ..core.errors import HetnbError, warn
 from ..core.files import write_text
 from ..core.graph import Graph
 from ..core.memory import OWN_PROCESS
-from ..data.audit import audit
-from ..data.explained import explanations
+from ..data.audit import Finding, findings_of
+from ..data.explained import Agreement, explanations
 from ..data.leaks import leaks
 from ..data.load import load
 from ..grid.cells import edges_of_range
@@ -148,7 +149,7 @@ class Clock:
 VERDICT_FORMAT = 1
 
 
-def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock, refit: bool) -> dict[str, Any]:
+def _conclude(judged: Judgement, folder: Path, findings: list[Finding], clock: Clock, refit: bool) -> dict[str, Any]:
     study, ensemble, graph = judged.study, judged.recommended, judged.graph
     write_runs_csv(runs := table_of_runs(judged), folder / "runs.csv")
     base = only([one for one in experiments(runs) if not control_of(one)])
@@ -168,7 +169,7 @@ def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock
         "one_class": one_class_cells(base).to_dict("records"),
         "tuning_splits": base.tuning_splits,
         "majority": _majority(graph, {repeat.split for repeat in ensemble}, judged.referee.metric),
-        "audit": findings,
+        "audit": [*(finding.sentence for finding in findings), *judged.leaks],
         "split_scheme": graph.splits.scheme,
         "inductive": graph.splits.inductive,
         "predictor": saved,
@@ -183,7 +184,7 @@ def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock
     busy = study.useful_seconds() / (study.most_workers * seconds)
     result["search"] = summary(study) | {"time_limit": clock.limit, "seconds": seconds, "busy": busy}
     result = json.loads(json.dumps(result, default=lambda number: number.item()), parse_constant=lambda _: None)
-    result |= advice(judged, result, runs)
+    result |= advice(judged, result, runs, findings)
     write_text(folder / "verdict.json", json.dumps(result, indent=2) + "\n")
     lead = next(run for run in winner.runs if run.features == winner.lead.features)
     hits = judged.referee.hits(judged.with_graph, judged.without)
@@ -191,6 +192,16 @@ def _conclude(judged: Judgement, folder: Path, findings: list[str], clock: Clock
     return result
 
 # %% ../../nbs/workflows/09_study.ipynb #adcd27c4
+def _audit(graph: Graph, splits: Sequence[int], leaked: list[str], explained: dict[str, Agreement]) -> list[Finding]:
+    "Warn of the audit's findings and leaks. Returns the findings, with what the splits lack."
+    findings = list(findings_of(graph, explained))
+    for sentence in [*(finding.sentence for finding in findings), *leaked]:
+        warn(sentence)
+    # The plan has warned of shortages. The decisive ones are among the verdict's reasons, and one of the rest will do.
+    lacking = [shortage.sentence for shortage in shortages(graph, splits) if not shortage.decisive]
+    return findings + [Finding(sentence, sentence if sentence == lacking[0] else "") for sentence in lacking]
+
+
 def _start_workers(study: StudyState, launch: Launch, clock: Clock) -> tuple[Workers, float]:
     specs, count = [candidate.trials[0] for candidate in study.searches[0].candidates], launch.options.workers
     if not launch.slurm:
@@ -250,11 +261,7 @@ def run_study(
         return {}
     settle(folder)
     leaked, explained = leaks(inputs.graph), explanations(inputs.graph)
-    findings = audit(inputs.graph, leaked, explained)
-    for finding in findings:
-        warn(finding)
-    # The plan has warned of these. The decisive ones are among the verdict's reasons.
-    findings += [shortage.sentence for shortage in shortages(inputs.graph, plan.splits) if not shortage.decisive]
+    findings = _audit(inputs.graph, plan.splits, leaked, explained)
     print(f"Studying {graph.name}: {sizes}. Ctrl-C stops early.", file=sys.stderr)
     by_size = (1e-5 if graph.is_large else 6e-6) * (graph.num_nodes + graph.num_edges) * (2 if graph.relations else 1)
     clock = Clock(start, limit, closing=min(0.4 * limit, 6.5 + 0.007 * limit + by_size))
