@@ -9,8 +9,9 @@ import torch
 from hetnb import HetnbError
 from hetnb.core.graph import make_graph
 from hetnb.embeddings import custom
-from hetnb.embeddings.custom import DIFFERENCES, MaskedLanguageModel, apply_custom, fit_custom
+from hetnb.embeddings.custom import MaskedLanguageModel, apply_custom, fit_custom
 from hetnb.embeddings.encode import feature_matrix
+from hetnb.embeddings.names import DIFFERENCES
 from hetnb.papers.maji.settings import published_settings
 
 LENGTHS = [2, 3, 4, 5, 6]
@@ -37,14 +38,15 @@ def test_each_name_changes_its_own_detail_alone(trained_with, authors):
     assert trained_with == {authors} - {""}
 
 
-def test_all_follows_every_detail(trained_with):
-    fit_custom(WORDS, "cpu", "all")
+def test_all_follows_every_detail(trained_with, tmp_path, monkeypatch):
+    monkeypatch.setenv("HETNB_CACHE", str(tmp_path))
+    feature_matrix(WORDS, "custom@authors=all", "cpu")
     assert trained_with == set(DIFFERENCES)
 
 
 def test_an_unknown_detail_is_refused():
-    with pytest.raises(HetnbError, match="masks"):
-        fit_custom(WORDS, "cpu", "mask")
+    with pytest.raises(HetnbError, match="must be holdout, masks, padding, layers or all, not 'mask'"):
+        feature_matrix(WORDS, "custom@authors=mask", "cpu")
 
 
 @pytest.mark.parametrize(("hide_once", "draws"), [(True, 1), (False, 3)])
