@@ -1,4 +1,4 @@
-"""Write `summary.md` from `runs.csv`. Frozen BERT at the paper's settings comes from the reproduction's runs."""
+"""Write `summary.md` from the stored runs. Frozen BERT at the paper's settings comes from the reproduction's."""
 
 from pathlib import Path
 
@@ -49,6 +49,11 @@ def attempts(runs: pd.DataFrame) -> pd.DataFrame:
     return means.assign(splits=cells.size()).reset_index()
 
 
+def averaged() -> pd.DataFrame:
+    by_split = pd.read_csv(HERE / "average.csv").rename(columns={"val_macro_f1": "validation", "macro_f1": "test"})
+    return in_percent(by_split.groupby("model")[["validation", "test"]].mean()).reset_index()
+
+
 ours, maji = hetnb.read_runs(HERE / "runs.csv"), hetnb.read_runs(HERE.parent / "maji" / "runs.csv")
 roman, abstracts = ours[ours.dataset == "roman_empire"], ours[ours.dataset != "roman_empire"]
 tuned, quick = roman[roman.preset == "published"], roman.query("preset == 'quick' and variant == ''")
@@ -59,6 +64,7 @@ tables = {
     "What tuning gains there": gains(crossed, "bert"),
     "A shallow gcnii, under the preset quick": gains(quick[quick.model == "gcnii"], "bert"),
     "Other settings that were tried with a tuned BERT": attempts(roman[roman.variant != ""]),
+    "A tuned and a frozen model, averaged": averaged(),
     "Roman-Empire, with newer frozen encoders": gains(quick[quick.model != "gcnii"], "bert"),
     "Cora's abstracts": frozen_and_tuned(abstracts, "minilm", "minilm@tune"),
     "What tuning gains on the abstracts": gains(abstracts, "minilm"),
