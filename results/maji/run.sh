@@ -15,8 +15,8 @@ run() {
 roman() { run roman_empire --preset published --precision bfloat16 "$@"; }
 
 models=mlp,gcn,gcn_sep,gat,gat_sep,sage,h2gcn
-details=custom@authors=holdout,custom@authors=masks,custom@authors=padding,custom@authors=layers
-splits=${SPLITS:-2}
+details=custom@authors=all,custom@authors=holdout,custom@authors=masks,custom@authors=padding,custom@authors=layers
+all=${SPLITS:-10} splits=${SPLITS:-2}
 folder=.
 [ $# -gt 0 ] || set -- graphs small search pubmed roman custom heads controls report
 for part in "$@"; do
@@ -25,12 +25,12 @@ for part in "$@"; do
     small) for graph in cornell texas wisconsin cora; do run $graph --preset published --precision float32; done ;;
     search) run wisconsin --preset search --precision float32 ;;
     pubmed) run pubmed --preset published --precision float32 --splits 5 ;;
-    roman) roman --features bert,roberta,bert_static --model $models --splits "${SPLITS:-10}" ;;
+    roman) roman --features bert,roberta,bert_static --model $models --splits "$all" ;;
     custom) roman --features custom --model $models --splits "$splits" ;;
     heads) roman --features bert_static,bert,roberta --model gat --heads 8 --splits "$splits" ;;
     controls)
-        roman --features bert,roberta --model gat --control depth_width_matched --splits 2
-        roman --features bert --model gcn --control parameter_matched --splits 2
+        roman --features bert,roberta --model gat --control depth_width_matched --splits "$all"
+        roman --features bert --model gcn --control parameter_matched --splits "$all"
         ;;
     authors) folder=authors roman --features custom,$details --model mlp --splits "$splits" ;;
     gcnii) roman --features bert,roberta --model gcnii --splits "$splits" ;;
