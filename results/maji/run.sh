@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The reproduction of Maji et al. Each part resumes from runs.csv and adds to it.
 #   [SPLITS=10] [WORKERS=2] [AMAZON=path] results/maji/run.sh [graphs small search pubmed roman custom heads controls authors gcnii report]
-# With no part named, all run but authors, which trains five encoders and keeps its runs in authors/, and gcnii, which takes about ten minutes a run.
-# SPLITS is for Roman-Empire: by default 10 for the part `roman`, and 2 for custom, heads, authors and gcnii.
+# With no part named, all run but authors, which trains six encoders and keeps its runs in authors/, and gcnii, which takes about ten minutes a run.
+# SPLITS is for Roman-Empire: by default 10 for the parts roman, custom and controls, and 2 for heads, authors and gcnii.
 # AMAZON is a copy of Amazon-Ratings for `graphs`, which otherwise builds it from SNAP's file.
 set -euo pipefail
 AMAZON=${AMAZON:+$(realpath "$AMAZON")}
@@ -26,7 +26,7 @@ for part in "$@"; do
     search) run wisconsin --preset search --precision float32 ;;
     pubmed) run pubmed --preset published --precision float32 --splits 5 ;;
     roman) roman --features bert,roberta,bert_static --model $models --splits "$all" ;;
-    custom) roman --features custom --model $models --splits "$splits" ;;
+    custom) roman --features custom --model $models --splits "$all" ;;
     heads) roman --features bert_static,bert,roberta --model gat --heads 8 --splits "$splits" ;;
     controls)
         roman --features bert,roberta --model gat --control depth_width_matched --splits "$all"
