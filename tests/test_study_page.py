@@ -79,7 +79,7 @@ def advised(causes=(), leaked=(), findings=(), doubtful=None, learner="network",
     judged = SimpleNamespace(
         **{"graph": graph, "answer": result["graph_helps"], "reasons": result["reasons"], "causes": list(causes)},
         **{"leaks": leaked, "doubtful_gain": doubtful, "margin_in_unit": 0.01, "direction": None, "relations": {}},
-        **{"finished": [], "graph_models": ["sage"], "explaining": [], "has_more": False, "splits": [0]},
+        **{"finished": [], "graph_models": ["sage"], "explaining": [], "has_more": False},
         referee=SimpleNamespace(metric="accuracy", nodes=test_nodes),
     )
     runs = pd.DataFrame({"uses_graph": [True, False], "learner": [learner, "network"]})

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import f1_score
 
 import hetnb
 
@@ -22,6 +21,10 @@ MEMBERS: dict[tuple[str, str], dict[str, Any]] = {
 }
 
 
+def macro_f1(graph: hetnb.Graph, probabilities: np.ndarray, nodes: np.ndarray) -> float:
+    return graph.target.score(graph.labels[nodes], graph.target.outputs_for(probabilities[nodes]))["macro_f1"]
+
+
 def scores_on(graph: hetnb.Graph, split: int) -> pd.DataFrame:
     "Macro-F1 on validation and on test, for each member and for their average."
     columns, probabilities = [f"p_{name}" for name in graph.class_names], {}
@@ -31,7 +34,7 @@ def scores_on(graph: hetnb.Graph, split: int) -> pd.DataFrame:
     probabilities["their average"] = np.mean(list(probabilities.values()), axis=0)
     _, validation, test = graph.splits.nodes(split)
     rows = [
-        [split, name, *(f1_score(graph.labels[at], its[at].argmax(1), average="macro") for at in (validation, test))]
+        [split, name, macro_f1(graph, its, validation), macro_f1(graph, its, test)]
         for name, its in probabilities.items()
     ]
     return pd.DataFrame(rows, columns=["split", "model", "val_macro_f1", "macro_f1"]).round(6)

@@ -17,7 +17,7 @@ for part in "$@"; do
     case $part in
     models)
         run roman_empire --preset published --features bert@tune --model mlp,gcn,gcn_sep,gat,gat_sep,sage,h2gcn --splits 3
-        run roman_empire --features bert,bert@tune --model gcnii --splits 3  # shallow: the paper's 32 layers take hours
+        run roman_empire --features bert,bert@tune --model gcnii --splits 3  # shallow, unlike the paper's 32 layers
         ;;
     others)
         run roman_empire --features bert@tune+bert@layer=6 --model gcn_sep,gat_sep --dropout 0.5 --split 0
